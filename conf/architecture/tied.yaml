@@ -1,0 +1,3 @@
+_target_: lae.config.options.Linear
+tied: true
+bias: false

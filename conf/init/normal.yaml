@@ -1,0 +1,2 @@
+_target_: lae.config.options.NormalInit
+std: 0.01

@@ -1,0 +1,3 @@
+_target_: lae.data.rows.Preprocess
+center: true
+standardize: true

@@ -1,0 +1,2 @@
+_target_: lae.config.schedules.Cosine
+min_lr: 1.0e-5

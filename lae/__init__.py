@@ -1,0 +1,1 @@
+"""Sweeps that ask when an autoencoder learns PCA's subspace."""

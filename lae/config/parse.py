@@ -1,0 +1,79 @@
+"""From a resolved config, as plain dicts, to checked dataclasses."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import pkgutil
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from lae.config import options as o
+from lae.config.spec import GROUPS, RunSpec, Settings, Values, as_typed
+from lae.errors import LaeError, cause
+
+T = TypeVar("T")
+STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+# The groups that take any callable, with the arguments that the engine passes to it.
+CALLABLE_GROUPS = {"architecture": {"features": 0, "k": 0}, "objective": {}}
+
+
+def parse(config: dict[str, Any]) -> tuple[RunSpec, Settings]:
+    """Each group's dict holds its option's `name`, its `_target_` and the arguments for that."""
+    rest = dict(config)
+    settings = {field.name: rest.pop(field.name) for field in dataclasses.fields(Settings) if field.name in rest}
+    groups = {group: parse_option(group, rest.pop(group, None)) for group in GROUPS}
+    choices = tuple(str(config[group]["name"]) for group in GROUPS)
+    spec = RunSpec(**vars(_checked(Values, rest)), **groups, choices=choices)
+    spec.check()
+    return spec, _checked(Settings, settings)
+
+
+def parse_option(group: str, config: Any) -> Any:
+    if not isinstance(config, dict) or "_target_" not in config:
+        raise LaeError(f"{group} needs an option with a _target_, got {as_typed(config)}")
+    arguments = {key: value for key, value in config.items() if key not in ("name", "_target_")}
+    return _option(group, config["_target_"], json.dumps(arguments, sort_keys=True))
+
+
+@functools.lru_cache(maxsize=1024)
+def _option(group: str, target: str, arguments: str) -> Any:
+    try:
+        factory = pkgutil.resolve_name(target)
+    except Exception as error:  # importing runs the user's code
+        raise LaeError(f"{group}._target_={target} cannot be imported: {cause(error)}") from error
+    if group in CALLABLE_GROUPS and not target.startswith("lae."):
+        try:
+            inspect.signature(factory).bind(**CALLABLE_GROUPS[group], **json.loads(arguments))
+        except TypeError as error:
+            passed = ", ".join([*CALLABLE_GROUPS[group], *json.loads(arguments)])
+            raise LaeError(f"{group}._target_={target} is called with ({passed}): {error}") from error
+        return o.Custom(target, arguments)
+    if not dataclasses.is_dataclass(factory) or not isinstance(factory, type) or factory.__hash__ is None:
+        raise LaeError(f"{group}._target_={target} must be a frozen dataclass")
+    return _checked(factory, json.loads(arguments), f"{group}.")
+
+
+@functools.cache
+def _adapter(schema: type) -> TypeAdapter[Any]:
+    # A tuple hands its config down to a plain dataclass, which cannot be given one directly.
+    return TypeAdapter(tuple[schema], config=STRICTNESS)  # type: ignore[valid-type]
+
+
+def _checked(schema: type[T], values: dict[str, Any], prefix: str = "") -> T:
+    try:
+        return _adapter(schema).validate_python([values])[0]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = prefix + ".".join(map(str, fault["loc"][1:]))
+        if fault["type"] == "missing":
+            raise LaeError(f"{key} needs a value") from None
+        if fault["type"] == "value_error":
+            raise LaeError(f"{key.rstrip('.')}: {fault['ctx']['error']}") from None
+        reason = {
+            "unexpected_keyword_argument": "there is no such setting",
+            "tuple_type": "should be a list, such as [a,b]",
+            "string_pattern_mismatch": "should be cpu, cuda or cuda:N",
+        }.get(fault["type"], fault["msg"].removeprefix("Input "))
+        raise LaeError(f"{key}={as_typed(fault['input'])}: {reason}") from None

@@ -1,0 +1,1 @@
+"""From a source of rows to a split, preprocessed dataset with its PCA. NumPy only."""

@@ -1,0 +1,98 @@
+"""Which columns of a table are features, which is the label, and which are left out."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lae.errors import LaeError
+
+LABEL_NAMES = ("label", "target", "class")
+ID_NAME = re.compile(
+    r"(?i:(.*[_ .-])?(id|uuid)|index|idx|row_?(number|num|no)?|unnamed: \d+|__index_level_\d+__)|.*[a-z](Id|ID)"
+)
+
+
+def canonical(name: str) -> str:
+    return name.strip().casefold()
+
+
+def abridged(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f", ... ({len(names):,} in all)" if len(names) > most else "")
+
+
+@dataclass(frozen=True)
+class Choice:
+    features: list[int]
+    label: int | None
+    left_out: dict[int, str]  # column to reason
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user said about the columns. Names match whatever their case, and in a file without a header a
+    column's name is its position from 0."""
+
+    label: str | None = None
+    exclude: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    exactly: tuple[str, ...] = ()  # the features of a trained run, in its order
+
+    def choose(self, names: Sequence[str], head: Callable[[int], np.ndarray | None]) -> Choice:
+        """`head` gives the first values of a column, or None if they are not all numbers."""
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise LaeError(f"more than one column is named {repeated[0]!r}: give each its own name")
+        find = _finder(names)
+        label = None if self.label is None else find(self.label)
+        if self.exactly:
+            return Choice([find(name) for name in self.exactly], label, {})
+
+        kept, left_out = set(map(find, self.keep)), dict.fromkeys(map(find, self.exclude), "excluded")
+        for column, name in enumerate(names):
+            if column in kept or column in left_out or column == label:
+                continue
+            if canonical(name) in LABEL_NAMES and label is None:
+                label = column
+            elif ID_NAME.fullmatch(name) or _counts_rows(head(column), column):
+                left_out[column] = "looks like a row index or an id"
+        features = [column for column in range(len(names)) if column != label and column not in left_out]
+        if not features:
+            raise LaeError(f"no feature is left among the columns {abridged(names)}: see dataset.keep")
+        return Choice(features, label, left_out)
+
+
+def _finder(names: Sequence[str]) -> Callable[[str], int]:
+    exact = {name: column for column, name in enumerate(names)}
+    loose = {canonical(name): column for column, name in enumerate(names)}
+    spellings = Counter(map(canonical, names))
+
+    def find(name: str) -> int:
+        if name in exact:
+            return exact[name]
+        if spellings[canonical(name)] != 1:
+            raise LaeError(f"there is no column {name!r}. The columns are {abridged(names)}")
+        return loose[canonical(name)]
+
+    return find
+
+
+def _counts_rows(values: np.ndarray | None, column: int) -> bool:
+    """Consecutive whole numbers in any order, or, in the first column, whole numbers that only rise."""
+    if values is None or len(values) < 5 or not np.isfinite(values).all():
+        return False
+    values = values.astype(np.float64)
+    if (values != np.round(values)).any():
+        return False
+    rising = column == 0 and len(values) >= 20 and (np.diff(values) > 0).all()
+    return bool(rising or (np.diff(np.sort(values)) == 1).all())
+
+
+def describe(names: Sequence[str], choice: Choice) -> tuple[str, ...]:
+    label = "none" if choice.label is None else names[choice.label]
+    left_out = [f"{names[column]} ({reason})" for column, reason in choice.left_out.items()]
+    return (
+        f"Features: {abridged([names[column] for column in choice.features])}",
+        f"Label: {label}. Left out: {abridged(left_out) or 'nothing'}.",
+    )

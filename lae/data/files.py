@@ -1,0 +1,148 @@
+"""The user's own data: a table, an array or a folder of images."""
+
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from lae.data.columns import LABEL_NAMES, Wanted, abridged, describe
+from lae.data.source import Mapped, Source, collect, spans
+from lae.errors import LaeError, cause
+
+IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".dat", ".gz", ""}
+
+
+@dataclass(frozen=True)
+class File:
+    path: str = field(metadata={"identity": False})
+    label: str | None = None
+    exclude: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    header: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+    def read(self, exactly: tuple[str, ...] = ()) -> Source:
+        """With `exactly`, a file that names its columns gives just those, in that order."""
+        path, wanted = Path(self.path).expanduser(), Wanted(self.label, self.exclude, self.keep, exactly)
+        try:
+            if not path.exists():
+                raise LaeError("there is no such file or folder")
+            if path.is_dir():
+                source = _read_images(path)
+            elif path.suffix.lower() in (".npy", ".npz"):
+                source = _read_array(path, replace(wanted, exactly=()))
+            else:
+                source = self._read_table(path, wanted)
+            source.require_finite()
+        except (LaeError, OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise LaeError(f"{path}: {cause(error)}") from error
+        rows, features = source.values.shape
+        return replace(source, notes=(f"Read {path}: {rows:,} rows of {features:,} features.", *source.notes))
+
+    def _read_table(self, path: Path, wanted: Wanted) -> Source:
+        import duckdb
+
+        from lae.data import tables
+
+        try:
+            if path.suffix.lower() in (".parquet", ".pq"):
+                table = tables.open_parquet(path)
+            elif path.suffix.lower() in TEXT_SUFFIXES:
+                table = tables.open_delimited(path, self.header, {"point": ".", "comma": ","}.get(self.decimal or ""))
+            else:
+                raise LaeError("give a .csv, .tsv (also .gz), .parquet, .npy or .npz file, or a folder of images")
+            return table.to_source(wanted if table.named else replace(wanted, exactly=()))
+        except (duckdb.Error, OSError) as error:
+            raise LaeError(
+                f"it is not UTF-8 text with the same number of columns in each row ({cause(error)})"
+            ) from error
+
+
+def _read_array(path: Path, wanted: Wanted) -> Source:
+    """The first axis counts the rows. A .npy file stays on disk."""
+    loaded, labels = np.load(path, mmap_mode="r"), None
+    if isinstance(loaded, np.lib.npyio.NpzFile):
+        with loaded:
+            array, labels = _pick_arrays(loaded, wanted)
+        wanted = replace(wanted, label=None) if labels is not None else wanted
+    else:
+        array = loaded
+    if array.dtype.kind not in "biuf" or array.ndim < 2 or not array.size:
+        raise LaeError(f"expected real numbers shaped (rows, features), got {array.dtype} shaped {array.shape}")
+    matrix = array.reshape(len(array), -1)
+    storage: np.ndarray | Mapped = matrix
+    if isinstance(array, np.memmap) and np.shares_memory(array[:1], matrix[:1]):
+        storage = Mapped(path.resolve(), array.dtype, matrix.shape, array.offset, "F" if np.isfortran(matrix) else "C")
+    if array.ndim == 3 or (array.ndim == 4 and array.shape[3] in (1, 3)):
+        shape = array.shape[1:3] if array.shape[3:] == (1,) else array.shape[1:]
+        return Source(storage, labels, image_shape=shape, full_scale=255.0 if array.dtype == np.uint8 else 1.0)
+
+    names = [str(column) for column in range(matrix.shape[1])]
+    head = np.array(matrix[: max(32, (1 << 22) // len(names))]).T
+    choice = wanted.choose(names, lambda column: head[column])
+    if choice.label is not None:
+        labels = np.array(matrix[:, choice.label])
+    if len(choice.features) < len(names):
+        storage = collect(matrix[span, choice.features] for span in spans(*matrix.shape))
+    return Source(storage, labels, notes=describe(names, choice)[1:] if labels is None or choice.left_out else ())
+
+
+def _pick_arrays(archive: np.lib.npyio.NpzFile, wanted: Wanted) -> tuple[np.ndarray, np.ndarray | None]:
+    asked = (wanted.label,) if wanted.label else (*LABEL_NAMES, "labels", "y")
+    label = next((name for name in archive.files if name in asked or name.lower() in asked), None)
+    arrays = {name: archive[name] for name in archive.files if name != label}
+    matrices = [name for name, array in arrays.items() if array.ndim > 1]
+    if len(matrices) != 1:
+        raise LaeError(f"expected one matrix, and perhaps its labels, but the arrays are {abridged(archive.files)}")
+    array, labels = arrays[matrices[0]], archive[label] if label else None
+    if labels is not None and labels.size != len(array):
+        raise LaeError(f"{label!r} has shape {labels.shape}, and there are {len(array):,} rows")
+    return array, None if labels is None else labels.ravel()
+
+
+def _read_images(folder: Path) -> Source:
+    """In order of their paths. The subfolder that holds an image is its label."""
+    from PIL import Image, ImageOps
+
+    paths = sorted(
+        path.relative_to(folder)
+        for path in folder.rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+    )
+    if not paths:
+        raise LaeError(f"the folder holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+    sizes, modes = {}, set()
+    for path in paths:
+        with Image.open(folder / path) as image:
+            if image.mode.startswith(("I", "F")):
+                raise LaeError(f"{path} has more than 8 bits a channel: save the images as one .npy array")
+            turned = image.getexif().get(274, 1) > 4  # the orientation tag
+            sizes[image.size[::-1] if turned else image.size] = path
+            modes.add(Image.getmodebase(image.mode))
+    if len(sizes) > 1:
+        examples = " and ".join(f"{path} is {width}×{height}" for (width, height), path in list(sizes.items())[:2])
+        raise LaeError(f"the images must have one size, but {examples}")
+    (width, height), grey = next(iter(sizes)), modes == {"L"}
+
+    def rows() -> Iterator[np.ndarray]:
+        for path in paths:
+            try:
+                with Image.open(folder / path) as image:
+                    yield np.asarray(ImageOps.exif_transpose(image).convert("L" if grey else "RGB")).reshape(1, -1)
+            except OSError as error:
+                raise LaeError(f"{path}: {error}") from error
+
+    labels = np.array([path.parent.as_posix() for path in paths])
+    classes = len(set(labels))
+    return Source(
+        collect(rows()),
+        labels if classes > 1 else None,
+        image_shape=(height, width) if grey else (height, width, 3),
+        full_scale=255.0,
+        notes=(f"Label: {f'{classes} subfolders' if classes > 1 else 'none'}.",),
+        row_names=tuple(path.as_posix() for path in paths),
+    )

@@ -1,0 +1,96 @@
+"""Rows as they were read, in memory or mapped from a file."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from lae.errors import LaeError
+
+IN_MEMORY_BYTES = 400_000_000  # larger arrays are streamed from a file
+
+
+def spans(count: int, width: int, values: int = 1 << 20) -> Iterator[slice]:
+    """Cut `count` rows of `width` values into slices of about `values` values."""
+    step = max(1, values // width)
+    return (slice(start, min(count, start + step)) for start in range(0, count, step))
+
+
+class Mapped:
+    """A matrix in a file. It travels to workers as its path."""
+
+    def __init__(self, path: Path, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, order: Any = "C") -> None:
+        self._arguments = (path, dtype, shape, offset, order)
+        self.array = np.asarray(np.memmap(path, dtype, "r", offset, shape, order))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mapped, self._arguments
+
+
+def collect(chunks: Iterable[np.ndarray]) -> np.ndarray | Mapped:
+    """Stack chunks of rows, in a temporary file once they outgrow memory."""
+    held, size, chunks = [], 0, iter(chunks)
+    for chunk in chunks:
+        held.append(chunk)
+        if (size := size + chunk.nbytes) > IN_MEMORY_BYTES:
+            break
+    else:
+        return np.concatenate(held)
+    # Not the temporary folder, which is often memory.
+    folder = Path(tempfile.mkdtemp(prefix="rows-", dir=user_cache_path("lae", ensure_exists=True)))
+    try:
+        with (folder / "rows").open("wb") as file:
+            rows = 0
+            for part in (held, chunks):
+                for chunk in part:
+                    file.write(np.ascontiguousarray(chunk).data)
+                    rows += len(chunk)
+                held.clear()
+        mapped = Mapped(folder / "rows", chunk.dtype, (rows, chunk.shape[1]))
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    weakref.finalize(mapped, shutil.rmtree, folder, ignore_errors=True)
+    return mapped
+
+
+@dataclass(frozen=True)
+class Source:
+    storage: np.ndarray | Mapped  # (n, d), of any real dtype
+    labels: np.ndarray | None = None
+    names: tuple[str, ...] = ()  # of the features, where the source names them
+    image_shape: tuple[int, ...] = ()  # (height, width) or (height, width, 3)
+    full_scale: float = 1.0  # the value that counts as 1, such as 255 for pixels
+    official_train_rows: int = 0  # how many leading rows the makers meant for training
+    notes: tuple[str, ...] = ()  # how the file was understood, for the user to check
+    row_names: tuple[str, ...] = ()  # the file that each row came from
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.storage.array if isinstance(self.storage, Mapped) else self.storage
+
+    def feature_name(self, column: int) -> str:
+        return self.names[column] if self.names else str(column)
+
+    def require_finite(self) -> None:
+        if self.values.dtype.kind != "f":
+            return
+        for span in spans(*self.values.shape):
+            if not (finite := np.isfinite(self.values[span])).all():
+                row, column = np.argwhere(~finite)[0]
+                raise LaeError(
+                    f"row {span.start + row + 1}, column {self.feature_name(column)!r} holds "
+                    f"{self.values[span][row, column]}: fill in or remove missing and infinite values"
+                )
+
+
+class Reader(Protocol):
+    """An option of the `dataset` group."""
+
+    def read(self) -> Source: ...

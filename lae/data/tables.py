@@ -1,0 +1,207 @@
+"""Delimited text and Parquet. DuckDB finds the dialect and cuts the cells; here they become numbers."""
+
+import gzip
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lae.data.columns import Wanted, describe
+from lae.data.source import Source, collect
+from lae.errors import LaeError
+
+BATCH_ROWS = 8192
+MAX_COLUMNS = 20_000
+NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?inf|nan|true|false)")
+MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+
+Batch = list[pa.Array]
+
+
+@dataclass
+class Table:
+    names: list[str]
+    named: bool  # if not, the names are the positions
+    batches: Iterator[Batch]
+    decimal: str = "."
+    notes: list[str] = field(default_factory=list)
+
+    def numbers(self, cells: pa.Array) -> np.ndarray | None:
+        """The cells as float64, with NaN for the empty ones, or None if one is not a number."""
+        if pa.types.is_temporal(cells.type):
+            return None
+        try:
+            if cells.type in (pa.string(), pa.large_string()):
+                cells = pc.utf8_trim_whitespace(cells)
+                if self.decimal == ",":
+                    if pc.any(pc.match_substring(cells, ".")).as_py():
+                        return None
+                    cells = pc.replace_substring(cells, ",", ".")
+                if pc.utf8_lower(cells[:1]).to_pylist() in (["true"], ["false"]):
+                    cells = cells.cast(pa.bool_())
+            return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+
+    def to_source(self, wanted: Wanted) -> Source:
+        head = next(self.batches, None)
+        if head is None or not len(head[0]):
+            raise LaeError("there are no rows of data")
+        choice = wanted.choose(self.names, lambda column: self.numbers(head[column]))
+        labels = []
+
+        def chunks() -> Iterator[np.ndarray]:
+            row = 0
+            for batch in itertools.chain([head], self.batches):
+                if choice.label is not None:
+                    labels.append(self._label(batch[choice.label], row, choice.label))
+                yield np.array([self._feature(batch[column], row, column) for column in choice.features]).T.copy()
+                row += len(batch[0])
+
+        return Source(
+            collect(chunks()),
+            np.concatenate(labels) if labels else None,
+            names=tuple(self.names[column] for column in choice.features) if self.named else (),
+            notes=(*self.notes, *describe(self.names, choice)),
+        )
+
+    def _label(self, cells: pa.Array, rows_before: int, column: int) -> np.ndarray:
+        if cells.null_count:
+            row = rows_before + pc.index(cells.is_null(), True).as_py() + 1
+            raise LaeError(f"row {row}, column {self.names[column]!r} is empty, and every row needs its label")
+        return np.array(pc.utf8_trim_whitespace(cells.cast(pa.string())).to_pylist(), dtype=str)
+
+    def _feature(self, cells: pa.Array, rows_before: int, column: int) -> np.ndarray:
+        def usable(values: np.ndarray | None) -> bool:
+            return values is not None and bool(np.isfinite(values).all())
+
+        if (values := self.numbers(cells)) is not None and usable(values):
+            return values
+        row = next(row for row in range(len(cells)) if not usable(self.numbers(cells[: row + 1])))
+        cell, name = cells[row].as_py(), self.names[column]
+        fault = "is empty" if cell is None else f"holds {str(cell)!r}, which is not a finite number"
+        mark = " with a decimal comma" * (self.decimal == "," and cell is not None)
+        raise LaeError(
+            f"row {rows_before + row + 1}, column {name!r} {fault}{mark}. "
+            "Mend the value, or name the column in dataset.label or dataset.exclude."
+        )
+
+
+def open_parquet(path: Path) -> Table:
+    file = pq.ParquetFile(path)
+    batches = (batch.columns for batch in file.iter_batches(BATCH_ROWS))
+    return Table(file.schema_arrow.names, True, batches)
+
+
+def open_delimited(path: Path, header: bool | None, decimal: str | None) -> Table:
+    delimiter, skipped, batches = _cut_into_cells(path)
+    head = next(batches, None)
+    if head is None:
+        raise LaeError("there are no rows of data")
+    if len(head) > MAX_COLUMNS:
+        raise LaeError(f"{len(head):,} columns are more than a text table's limit of {MAX_COLUMNS:,}: save it as .npy")
+    top = [[(cell or "").strip() for cell in column[:50].to_pylist()] for column in head]
+    rows = list(zip(*top, strict=True))
+    # A spreadsheet pads a title with empty cells, and may save empty columns beside the table.
+    used = [column for column, cells in enumerate(top) if any(cells) or head[column].null_count < len(head[column])]
+    titles = len(list(itertools.takewhile(lambda row: _is_title(row, rows[-1]), rows[:-2])))
+    rows = [tuple(row[column] for column in used) for row in rows[titles:]]
+
+    named = _is_header(rows) if header is None else header
+    names = [cell or f"Unnamed: {at}" for at, cell in enumerate(rows[0])] if named else list(map(str, range(len(used))))
+    body = ([batch[column] for column in used] for batch in batches)
+    head = [head[column][titles + named :] for column in used]
+    decimal = decimal or _decimal_mark(head, names, delimiter)
+    notes = [f"Skipped {skipped + titles} lines above the table."] * bool(skipped + titles)
+    notes += ["The first row is data: there is no header."] * (not named)
+    return Table(names, named, itertools.chain([head], body), decimal, notes)
+
+
+def _cut_into_cells(path: Path) -> tuple[str, int, Iterator[Batch]]:
+    connection = duckdb.connect()
+    connection.execute("SET enable_progress_bar = false")
+    # DuckDB takes a path for a pattern.
+    pattern = re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve()))
+    options = "header=false, all_varchar=true, sample_size=2048, compression=" + (
+        "'gzip'" if (packed := path.suffix.lower() == ".gz") else "'none'"
+    )
+    sample = connection.execute(f"FROM read_csv(?, {options}) LIMIT 50", [pattern]).fetchall()
+    # Decimal commas can outvote the real delimiter, and one ragged row makes DuckDB settle for a single column.
+    last = next((row for row in reversed(sample) if any(row)), ())
+    for mark in ";\t, " if len(last) == 1 else ";\t":
+        if any(re.search(rf"\d{mark}[-+]?\d", cell or "") for cell in last) and all(
+            len(last) == 1 or re.search(rf"\d{mark}", " ".join(filter(None, row))) for row in sample[-3:] if any(row)
+        ):
+            options += f", delim='{mark}'"
+            break
+    sniffed = connection.execute(f"SELECT Delimiter, SkipRows FROM sniff_csv(?, {options})", [pattern]).fetchone()
+    assert sniffed is not None
+    delimiter, skipped = sniffed
+    with (gzip.open if packed else open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        above = [str(line).strip() for line in itertools.islice(file, skipped)]
+    for number, line in enumerate(above, 1):
+        if sum(bool(NUMBER.fullmatch(cell.strip())) for cell in line.split(delimiter)) > 1:
+            raise LaeError(f"line {number} looks like data, but has another number of columns than the lines below")
+    reader = connection.execute(f"FROM read_csv(?, {options})", [pattern]).to_arrow_reader(BATCH_ROWS)
+    return delimiter, sum(map(bool, above)), filter(lambda batch: len(batch[0]), map(_without_empty_rows, reader))
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> Batch:
+    if not all(column.null_count for column in batch.columns):
+        return batch.columns
+    filled = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in batch.columns], axis=0)
+    return batch.filter(filled).columns
+
+
+def _is_title(row: tuple[str, ...], data: tuple[str, ...]) -> bool:
+    """One cell of text, or two in a wider table, in a row where data has more."""
+    cells, width = [cell for cell in row if cell], sum(map(bool, data))
+    unnamed_index = width == 2 and not row[0]
+    return (
+        len(cells) <= 1 + (width > 3) and width > 1 and not unnamed_index and not NUMBER.fullmatch("".join(cells[:1]))
+    )
+
+
+def _is_header(rows: list[tuple[str, ...]]) -> bool:
+    first, last = rows[0], rows[-1]
+    above_numbers = [top for top, bottom in zip(first, last, strict=True) if NUMBER.fullmatch(bottom)]
+    words = [cell for cell in above_numbers if cell and not NUMBER.fullmatch(cell)]
+    if not above_numbers or (words and 2 * len(words) >= sum(map(bool, above_numbers))):
+        return True
+    numbered = [cell for cell in first if NUMBER.fullmatch(cell)]
+    if len(numbered) > 1 and numbered == [str(position) for position in range(len(numbered))]:
+        return True  # pandas' default names
+    if words or (_rises(first) and not any(map(_rises, rows[1:]))):
+        raise LaeError(
+            f"the first row ({', '.join(first[:4])}, ...) could be names or data: "
+            "say which with dataset.header=true or dataset.header=false"
+        )
+    return False
+
+
+def _rises(row: tuple[str, ...]) -> bool:
+    """As years and wavelengths do."""
+    values = [float(cell) for cell in row if re.fullmatch(r"\d+(\.\d+)?", cell)]
+    return len(values) >= 8 and bool((np.diff(values) > 0).all())
+
+
+def _decimal_mark(head: Batch, names: list[str], delimiter: str) -> str:
+    doubtful = ""
+    for name, column in zip(names, head, strict=True):
+        with_comma = column.filter(pc.match_substring_regex(column, r"^\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*$"))
+        if len(with_comma) and not pc.all(pc.match_substring_regex(with_comma, MAYBE_THOUSANDS)).as_py():
+            return ","
+        doubtful = doubtful or (len(with_comma) and f"{with_comma[0].as_py()!r} in column {name!r}") or ""
+    if doubtful and delimiter != ";":
+        raise LaeError(
+            f"the comma of {doubtful} could mark decimals or thousands: "
+            "set dataset.decimal=comma, or save the file without thousands separators"
+        )
+    return "," if doubtful else "."

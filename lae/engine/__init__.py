@@ -1,0 +1,1 @@
+"""Models, objectives and the training loop. PyTorch, and nothing of Hydra or MLflow."""

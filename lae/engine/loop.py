@@ -1,0 +1,93 @@
+"""The training loop. It advances a pack for a few seconds and hands back all its state.
+
+So a worker holds nothing that matters: checkpoints, live progress and retries all follow from calling it again.
+"""
+
+import time
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lae.config.spec import RunSpec
+from lae.data.dataset import Dataset
+from lae.engine.batches import Tensors
+from lae.engine.learner import Learner
+from lae.engine.optimizers import Lbfgs
+from lae.engine.stack import Stack
+from lae.errors import LaeError, cause
+from lae.progress import Progress
+
+_tensors = lru_cache(maxsize=1)(Tensors)
+
+
+def advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> list[Progress]:
+    """Train for whole epochs until `seconds` have passed or one of the runs ends.
+
+    Several runs must be `closed_form`, at one epoch, and alike in data, batches, dtype and device.
+    """
+    try:
+        return _advance(data, runs, seconds)
+    except Exception as error:
+        if len(runs) > 1:  # apart, only the one at fault fails
+            return [advance(data, [run], seconds / len(runs))[0] for run in runs]
+        return [replace(runs[0][1], status="failed", error=_explain(error))]
+
+
+def _advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> list[Progress]:
+    deadline, spec = time.monotonic() + seconds, runs[0][0]
+    tensors = _tensors(data, spec.dtype, spec.device)
+    learners = [Learner(spec, progress, tensors) for spec, progress in runs]
+    stack = Stack([learner.model for learner in learners]) if spec.closed_form else None
+    while all(learner.status == "unfinished" for learner in learners):
+        converged = _train_epoch(learners, stack)
+        for learner in learners:
+            learner.epoch += 1
+            learner.record(converged)
+        if time.monotonic() >= deadline:
+            break
+    return [learner.progress() for learner in learners]
+
+
+@torch.no_grad()
+def _train_epoch(learners: list[Learner], stack: Stack | None) -> bool:
+    """Whether the optimizer found that it has converged."""
+    lead = learners[0]
+    spec, tensors, epoch = lead.spec, lead.tensors, lead.epoch + 1
+    if stack is None:
+        lead.model.train()
+        seed = np.random.SeedSequence([spec.shuffle_seed, epoch, 1]).generate_state(1)
+        torch.manual_seed(int(seed[0]))  # for dropout and the like
+
+    def full_gradient() -> tuple[float, list[torch.Tensor]]:
+        return lead.gradient(tensors.whole("train", lead.quadratic))
+
+    if isinstance(lead.optimizer, Lbfgs):
+        return lead.optimizer.minimise(full_gradient)
+    if spec.batch_size is None:
+        steps = iter([[full_gradient()[1]]])
+    else:
+        batches = tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch)
+        steps = (stack.gradients(x) if stack else [lead.gradient([(1.0, x)])[1]] for x in batches)
+    updates = [
+        (learner.optimizer.step, learner.spec.rate(epoch))
+        for learner in learners
+        if not isinstance(learner.optimizer, Lbfgs)
+    ]
+    for gradients in steps:
+        for (step, rate), own in zip(updates, gradients, strict=True):
+            step(own, rate)
+    return False
+
+
+def _explain(error: Exception) -> str:
+    """One line, with the innermost place that is not a library's."""
+    if isinstance(error, LaeError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((frame for frame in reversed(frames) if "site-packages" not in frame.filename), frames[-1])
+    return f"{type(error).__name__}: {cause(error)} ({Path(frame.filename).name}, line {frame.lineno})"

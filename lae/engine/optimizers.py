@@ -1,0 +1,95 @@
+"""PyTorch's optimizers, with their state in plain tensors.
+
+Adam and SGD call its fused kernels directly. The `torch.optim` classes around those take longer than a small model's
+whole update, and import the compiler, which costs a second.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lae.config import options as o
+
+Gradient = Callable[[], tuple[float, list[Tensor]]]
+
+
+class FirstOrder:
+    def __init__(self, options: o.Adam | o.Sgd, parameters: list[Tensor], state: dict[str, Any] | None) -> None:
+        self.options, self.parameters = options, parameters
+        self.state = state or {
+            "steps": parameters[0].new_zeros((), dtype=torch.float32),
+            "means": [torch.zeros_like(parameter) for parameter in parameters],
+            "squares": [torch.zeros_like(parameter) for parameter in parameters if isinstance(options, o.Adam)],
+        }
+        self._one = torch.ones_like(self.state["steps"])
+
+    def step(self, gradients: list[Tensor], lr: float) -> None:
+        options, state = self.options, self.state
+        if isinstance(options, o.Sgd):
+            torch._fused_sgd_(
+                self.parameters,
+                gradients,
+                state["means"] if options.momentum else [],
+                weight_decay=options.weight_decay,
+                momentum=options.momentum,
+                lr=lr,
+                dampening=0.0,
+                nesterov=False,
+                maximize=False,
+                is_first_step=False,
+            )
+            return
+        (torch._fused_adamw_ if isinstance(options, o.AdamW) else torch._fused_adam_)(
+            self.parameters,
+            gradients,
+            state["means"],
+            state["squares"],
+            [],
+            [state["steps"].add_(self._one)] * len(gradients),
+            lr=lr,
+            beta1=options.betas[0],
+            beta2=options.betas[1],
+            weight_decay=options.weight_decay,
+            eps=options.eps,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+class Lbfgs:
+    # torch.optim.LBFGS drops curvature pairs with y·s ≤ 1e-10, and then crawls. At this size of the loss, that
+    # limit lies below float64's own.
+    VARIANCE_SCALED_TO = 1e9
+
+    def __init__(
+        self, options: o.Lbfgs, parameters: list[Tensor], state: dict[str, Any] | None, variance: float
+    ) -> None:
+        """`variance` is the data's, per feature: the loss of a model that has learnt nothing."""
+        self.parameters, self.variance, self.tolerance = parameters, variance, options.tolerance
+        self.optimizer = torch.optim.LBFGS(
+            parameters,
+            max_iter=options.iterations,
+            max_eval=25 * options.iterations,
+            history_size=options.history,
+            tolerance_grad=0,
+            tolerance_change=1e-9,
+            line_search_fn="strong_wolfe",
+        )
+        self.state = self.optimizer.state[parameters[0]]
+        self.state.update(state or {})
+
+    def minimise(self, gradient: Gradient) -> bool:
+        """Do one block of iterations, and say whether it gained next to nothing."""
+        scale, losses = self.VARIANCE_SCALED_TO / self.variance, []
+
+        def closure() -> float:
+            loss, gradients = gradient()
+            for parameter, own in zip(self.parameters, gradients, strict=True):
+                parameter.grad = own.mul_(scale)
+            losses.append(loss)
+            return loss * scale
+
+        self.optimizer.step(closure)
+        return losses[0] - min(losses) <= self.tolerance * self.variance

@@ -1,0 +1,38 @@
+"""The matrix product that the hot paths use.
+
+`torch.mm` goes to MKL, which keeps to AVX2 on AMD processors. oneDNN, also part of PyTorch, uses AVX-512 wherever
+it exists, at twice the speed. The choice rests on shapes alone, never on timing, so results repeat bit for bit.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+WORTH_THE_CALL = 1_200_000  # multiplications; oneDNN takes some 10 µs to set up
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b, outside autograd."""
+    if HAS_WIDE_VECTORS and a.dtype is torch.float32 and a.is_cpu and a.numel() * b.shape[1] > WORTH_THE_CALL:
+        return torch.ops.mkldnn._linear_pointwise.default(a, b.t(), None, "none", [], "")
+    return torch.mm(a, b)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return product(a, b)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (a, b), (for_a, for_b) = ctx.saved_tensors, ctx.needs_input_grad
+        # b is usually a transposed weight, whose gradient should come out in the weight's own layout.
+        return product(gradient, b.t()) if for_a else None, product(gradient.t(), a).t() if for_b else None
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b, under autograd."""
+    return _Product.apply(a, b) if a.dtype is torch.float32 and a.is_cpu else a @ b

@@ -1,0 +1,149 @@
+"""What a finished run leaves: its last metrics, its model, and the arrays that the report draws."""
+
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from lae import axes
+from lae.config import options as o
+from lae.config.spec import RunSpec
+from lae.data.dataset import Dataset
+from lae.data.source import spans
+from lae.engine import measure, pictures
+from lae.engine.codec import Codec, call
+from lae.engine.models import Autoencoder, Linear, pca_model
+from lae.geometry import principal_angles
+from lae.progress import to_npz
+
+CALIBRATION_ROWS = 20_000  # held-out rows whose scores are kept, to set thresholds by
+PLOTTED_ROWS = 1000
+HIGH_VARIANCE_SHARE = 0.99  # the directions beyond those that hold this much are the low-variance ones
+
+
+def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str, float], dict[str, bytes]]:
+    codec = _with_code_moments(model.to("cpu").double().eval(), data)
+    pca, pca_scores = _pca(data, spec.k)
+    metrics = data.pca_losses(spec.k)
+    arrays: dict[str, Any] = {
+        "eigenvalues": data.pca.eigenvalues * data.unit**2,
+        "code_covariance": codec.code_covariance * data.unit**2,
+    }
+    if units := measure.sides(model):
+        _add_axis_diagnostics(spec, data, units, metrics, arrays)
+    if isinstance(spec.architecture, o.Linear) and not spec.architecture.bias and not spec.preprocess.center:
+        gap = principal_angles(data.uncentred_pca.axes[:, : spec.k], data.pca.axes[:, : spec.k])
+        metrics |= measure.angle_metrics("floor", gap)
+    if spec.downstream:
+        metrics["accuracy/codes"] = _accuracy(data, codec.encode)
+        metrics |= {"accuracy/pca": _baseline_accuracy(data, spec.k), "accuracy/raw": _baseline_accuracy(data, None)}
+    arrays |= _samples(data, {"model": codec, "pca": pca})
+
+    scaling, source = data.train.scaling, data.train.source
+    stored = {f"weights/{name}": weight.numpy() for name, weight in model.state_dict().items()}
+    stored = {name: array.astype(spec.dtype) if array.dtype.kind == "f" else array for name, array in stored.items()}
+    stored |= vars(scaling) | {"feature_names": np.array(source.names, str), "image_shape": source.image_shape}
+    stored |= {"pca/axes": data.pca.axes[:, : spec.k], "pca/mean": data.mean}
+    for prefix, own, scores in (("model", codec, _held_out_scores(codec, data)), ("pca", pca, pca_scores)):
+        stored |= {
+            f"{prefix}/code_mean": own.code_mean,
+            f"{prefix}/code_covariance": own.code_covariance,
+            f"{prefix}/held_out_scores": scores,
+        }
+    return metrics, {
+        "model.npz": to_npz(stored),
+        "diagnostics.npz": to_npz(arrays),
+        "reconstructions.png": pictures.reconstructions(data, [codec, pca]),
+    }
+
+
+def _with_code_moments(model: Autoencoder, data: Dataset) -> Codec:
+    if isinstance(model, Linear) and data.moments:
+        encoder = measure.to_numpy(model.encoder)
+        return Codec(model, call(model.encode, data.mean), encoder @ data.moments["train"].covariance @ encoder.T)
+    codes = np.concatenate([call(model.encode, block) for block in data.train.row_blocks()])
+    return Codec(model, codes.mean(axis=0), np.atleast_2d(np.cov(codes, rowvar=False, bias=True)))
+
+
+@lru_cache(maxsize=8)
+def _pca(data: Dataset, k: int) -> tuple[Codec, np.ndarray]:
+    codec = Codec(pca_model(data.pca.axes[:, :k], data.mean), np.zeros(k), np.diag(data.pca.eigenvalues[:k]))
+    return codec, _held_out_scores(codec, data)
+
+
+def _spread(data: Dataset, most: int) -> np.ndarray:
+    """Up to `most` test rows, evenly spaced."""
+    return np.linspace(0, len(data.test) - 1, min(most, len(data.test))).round().astype(int)
+
+
+def _over_rows(function: Callable[[np.ndarray], np.ndarray], data: Dataset, which: np.ndarray) -> np.ndarray:
+    return np.concatenate([function(data.test.take(which[span])) for span in spans(len(which), data.test.features)])
+
+
+def _held_out_scores(codec: Codec, data: Dataset) -> np.ndarray:
+    return _over_rows(codec.scores, data, _spread(data, CALIBRATION_ROWS))
+
+
+def _add_axis_diagnostics(
+    spec: RunSpec, data: Dataset, units: dict[str, np.ndarray], metrics: dict[str, float], arrays: dict[str, Any]
+) -> None:
+    decoder, reference, eigenvalues = units["decoder"], data.pca.axes[:, : spec.k], data.pca.eigenvalues
+    arrays["unit_angles_deg"] = np.degrees(axes.unit_angles(decoder, reference))
+    arrays["prefix_overlap"] = axes.prefix_overlap(decoder, reference)
+    arrays["captured"] = axes.captured(decoder, reference)
+    arrays["decoder"] = decoder.astype(np.float32)
+    metrics |= {
+        "axes/unit_angle_mean_deg": float(arrays["unit_angles_deg"].mean()),
+        "axes/non_orthogonality": axes.non_orthogonality(decoder),
+        "axes/prefix_overlap": float(arrays["prefix_overlap"].mean()),
+        "axes/effective_rank": axes.effective_rank(decoder),
+        "axes/missed_directions": float((arrays["captured"] < 0.5).sum()),
+    }
+    if data.moments:
+        high = max(spec.k, int(np.searchsorted(eigenvalues.cumsum(), HIGH_VARIANCE_SHARE * eigenvalues.sum())) + 1)
+        for side, own in units.items():
+            metrics[f"{side}/low_variance_share"] = axes.weight_outside(own, data.pca.axes[:, :high])
+    if isinstance(spec.objective, o.L2):
+        penalty = float(spec.objective.strength * eigenvalues[spec.k - 1])
+        loadings, recovered = axes.recover_pca(decoder, penalty)
+        arrays |= {"recovered_axes": loadings, "recovered_eigenvalues": recovered * data.unit**2}
+        metrics["l2/penalty"] = penalty * data.unit**2
+        metrics["l2/axis_distance"] = axes.axis_distance(loadings, reference)
+        if np.isfinite(recovered).all():
+            metrics["l2/eigenvalue_error"] = float(np.abs(recovered / eigenvalues[: spec.k] - 1).max())
+
+
+def _samples(data: Dataset, codecs: dict[str, Codec]) -> dict[str, np.ndarray]:
+    """Test rows for the scatter plots: the codes in two dimensions, and planar data with its reconstruction."""
+    which, labels, arrays = _spread(data, PLOTTED_ROWS), data.test.labels, {}
+    if labels is not None:
+        arrays["labels"] = labels[which]
+        rows = [data.test.take(which[span]) for span in spans(len(which), data.test.features)] if data.moments else []
+        for name, codec in codecs.items():
+            codes = np.concatenate(list(map(codec.encode, rows))) if rows else _over_rows(codec.encode, data, which)
+            if codes.shape[1] > 2:  # the plane in which they spread most
+                codes = (codes - codec.code_mean) @ axes.fix_signs(np.linalg.eigh(codec.code_covariance)[1][:, :-3:-1])
+            arrays[f"projection/{name}"] = (codes * data.unit).astype(np.float32)
+    if data.test.features == 2:
+        plane = data.test.take(which)
+        arrays["plane/data"] = data.test.scaling.undo(plane)
+        for name, codec in codecs.items():
+            arrays[f"plane/{name}"] = data.test.scaling.undo(codec.decode(codec.encode(plane)))
+    return arrays
+
+
+def _accuracy(data: Dataset, encode: Callable[[np.ndarray], np.ndarray]) -> float:
+    """The study's classifier, fitted on the training rows and scored on the test rows."""
+    from sklearn.linear_model import LogisticRegression
+
+    train, test = (np.concatenate(list(map(encode, rows.row_blocks()))) for rows in (data.train, data.test))
+    with warnings.catch_warnings(action="ignore"):  # the protocol fixes the iterations, converged or not
+        return float(LogisticRegression(max_iter=1000).fit(train, data.train.labels).score(test, data.test.labels))
+
+
+@lru_cache(maxsize=8)
+def _baseline_accuracy(data: Dataset, k: int | None) -> float:
+    """On PCA's codes, or on the features themselves."""
+    return _accuracy(data, np.asarray if k is None else _pca(data, k)[0].encode)

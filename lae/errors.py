@@ -1,0 +1,25 @@
+"""The one exception that users are meant to read."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class LaeError(Exception):
+    """A fault in what the user gave or in their surroundings. The message names the cause and the remedy."""
+
+
+def cause(error: BaseException) -> str:
+    """The first line of a library's exception: the rest is SQL, advice for programmers or a nested trace."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End a command with a message where a program would get the exception."""
+    try:
+        yield
+    except (LaeError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

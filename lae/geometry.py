@@ -1,0 +1,87 @@
+"""Principal angles between subspaces, and the distances on the Grassmannian that follow from them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+EPSILON = np.finfo(np.float64).eps
+
+
+def orthonormal_basis(matrix: ArrayLike) -> np.ndarray:
+    """An orthonormal basis (d, rank) of the span of the columns of `matrix` (d, k)."""
+    columns = np.asarray(matrix, dtype=np.float64)
+    if columns.ndim != 2 or not columns.size:
+        raise ValueError(f"a subspace is given as a matrix with at least one column, got shape {columns.shape}")
+    sizes = np.abs(columns).max(axis=0)
+    if not np.isfinite(sizes).all():
+        raise ValueError("the matrix holds NaN or infinite values")
+    # A column's length says nothing of its direction, unless it has vanished beside the others.
+    alive = sizes > EPSILON * sizes.max()
+    if not alive.any():
+        return columns[:, :0]
+    q, r = np.linalg.qr(columns[:, alive] / sizes[alive])
+    pivots = np.abs(np.diag(r))
+    if pivots.min() > 1e-4 * pivots.max():
+        return q
+    left, values, _ = np.linalg.svd(r, full_matrices=False)
+    return q @ left[:, values > values[0] * max(columns.shape) * EPSILON]
+
+
+def angles_between_bases(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
+    """`count` principal angles of two orthonormal bases, filled up with right angles.
+
+    Cosines lose the small angles and sines the large ones, so each serves its own half
+    (Knyazev and Argentati, 2002).
+    """
+    wide, narrow = (a, b) if a.shape[1] >= b.shape[1] else (b, a)
+    overlap = wide.T @ narrow
+    sines = np.linalg.svd(narrow - wide @ overlap, compute_uv=False)[::-1]
+    angles = np.arcsin(np.minimum(sines, 1))
+    large = angles > np.pi / 4
+    if large.any():
+        angles[large] = np.arccos(np.linalg.svd(overlap, compute_uv=False)[large])
+    return np.concatenate([np.sort(angles), np.full(count - len(angles), np.pi / 2)])
+
+
+def principal_angles(a: ArrayLike, b: ArrayLike) -> np.ndarray:
+    """The min(p, q) angles between the column spaces of `a` (d, p) and `b` (d, q), in radians, ascending.
+
+    The columns need not be orthonormal. A direction lost to rank deficiency counts as a right angle.
+    """
+    first, second = orthonormal_basis(a), orthonormal_basis(b)
+    if len(first) != len(second):
+        raise ValueError(f"both matrices need the same number of rows, got {len(first)} and {len(second)}")
+    return angles_between_bases(first, second, min(np.shape(a)[1], np.shape(b)[1]))
+
+
+def _log_cosine_product(angles: np.ndarray) -> float:
+    """ln ∏ cos θ, without rounding small angles away."""
+    small = angles < np.pi / 4
+    if angles.max() >= np.pi / 2:
+        return -np.inf
+    return np.log1p(-(np.sin(angles[small]) ** 2)).sum() / 2 + np.log(np.cos(angles[~small])).sum()
+
+
+def _binet_cauchy(angles: np.ndarray) -> float:
+    return np.sqrt(abs(np.expm1(2 * _log_cosine_product(angles))))
+
+
+DISTANCES: dict[str, Callable[[np.ndarray], float | np.floating]] = {
+    "geodesic": np.linalg.norm,
+    "chordal": lambda angles: np.linalg.norm(np.sin(angles)),
+    "projection": lambda angles: np.sin(angles.max()),
+    "asimov": np.max,
+    "procrustes": lambda angles: 2 * np.linalg.norm(np.sin(angles / 2)),
+    "fubini_study": lambda angles: np.arctan2(_binet_cauchy(angles), np.exp(_log_cosine_product(angles))),
+    "binet_cauchy": _binet_cauchy,
+    "martin": lambda angles: np.sqrt(abs(2 * _log_cosine_product(angles))),
+}
+
+
+def grassmann_distance(a: ArrayLike, b: ArrayLike, metric: str = "geodesic") -> float:
+    """The distance between the column spaces of `a` and `b`, by one of `DISTANCES`."""
+    distance = DISTANCES.get(metric.lower().replace("-", "_"))
+    if distance is None:
+        raise ValueError(f"metric={metric!r}: choose from {', '.join(DISTANCES)}")
+    return float(distance(principal_angles(a, b)))

@@ -1,0 +1,65 @@
+"""What the engine hands back about a run. Stored, it is the run's checkpoint."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+
+Status = Literal["unfinished", "finished", "diverged", "failed"]
+Arrays = dict[str, np.ndarray]
+
+
+def to_npz(arrays: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def from_npz(content: bytes) -> Arrays:
+    with np.load(io.BytesIO(content)) as archive:
+        return dict(archive)
+
+
+def section(arrays: Arrays, prefix: str) -> Arrays:
+    """The arrays whose names begin with `prefix`, under the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+@dataclass(frozen=True)
+class Progress:
+    status: Status = "unfinished"
+    error: str = ""
+    history: Arrays = field(default_factory=dict)  # a row for each epoch, from 0
+    state: bytes = b""  # weights and optimizer, which only the engine reads
+    metrics: dict[str, float] = field(default_factory=dict)  # measured once, at the end
+    files: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def epoch(self) -> int:
+        """The last epoch measured, or −1 before the start."""
+        return len(self.history.get("lr", ())) - 1
+
+    def curves(self) -> Arrays:
+        """The part of the history that has one number for each epoch."""
+        return {name: values for name, values in self.history.items() if values.ndim == 1}
+
+    def to_bytes(self) -> bytes:
+        blobs = {"state": self.state} | {f"files/{name}": content for name, content in self.files.items()}
+        return to_npz(
+            {"header": json.dumps({"status": self.status, "error": self.error, "metrics": self.metrics})}
+            | {f"history/{name}": values for name, values in self.history.items()}
+            | {name: np.frombuffer(content, np.uint8) for name, content in blobs.items()}
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        arrays = from_npz(content)
+        return cls(
+            **json.loads(str(arrays["header"])),
+            history=section(arrays, "history/"),
+            state=arrays["state"].tobytes(),
+            files={name: array.tobytes() for name, array in section(arrays, "files/").items()},
+        )

@@ -1,0 +1,65 @@
+"""The two ways in from Hydra: one job, or a whole grid."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobStatus
+from hydra.errors import CompactHydraException
+from hydra.types import HydraContext, RunMode, TaskFunction
+from omegaconf import DictConfig, OmegaConf
+
+from lae.errors import LaeError
+from lae.sweep import grid
+from lae.sweep.identity import digest
+from lae.sweep.launch import launch
+from lae.sweep.plan import plan
+
+BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
+
+
+@contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except (LaeError, OSError) as error:
+        raise CompactHydraException(f"Error: {error}") from None
+
+
+@_without_traceback()
+def run_job(config: DictConfig) -> float | None:
+    """A single run, or one job of a stock sweeper or launcher. Returns its test error, or nothing in a dry run."""
+    hydra = HydraConfig.get()
+    request = grid.request([grid.resolve(config, hydra.runtime.choices)], hydra, hydra.overrides.task, False)
+    if hydra.mode == RunMode.MULTIRUN:
+        folder = Path(hydra.runtime.cwd, hydra.sweep.dir)
+        if (saved := folder / "multirun.yaml").exists():  # the only record of the whole launch's overrides
+            overrides = OmegaConf.load(saved).hydra.overrides
+            request = grid.request(
+                [(request.specs[0], request.settings)], hydra, [*overrides.task, *overrides.hydra], True
+            )
+        request = replace(request, launcher_job=digest([str(folder), saved.exists() and saved.stat().st_mtime_ns]))
+    return next((outcome.metrics["loss/test"] for outcome in launch(request)), None)
+
+
+@_without_traceback()
+def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
+    expanded = grid.Grid(context.config_loader, config)
+    jobs = expanded.jobs(arguments)
+    request = grid.request([expanded.resolve(job) for job in jobs], config.hydra, arguments, True)
+    if config.hydra.launcher._target_ == BASIC_LAUNCHER or request.settings.dry_run:
+        launch(request)
+        return
+
+    plan(request.specs)  # to refuse a bad grid before any job starts
+    folder = Path(config.hydra.sweep.dir)
+    folder.mkdir(parents=True, exist_ok=True)
+    OmegaConf.save(config, folder / "multirun.yaml")
+    launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=config)
+    results = launcher.launch([list(job) for job in jobs], initial_job_idx=0)
+    if failed := [result for result in results if result.status is not JobStatus.COMPLETED]:
+        lines = (f"\n  {' '.join(result.overrides or ())}: {result._return_value}" for result in failed)
+        raise LaeError(f"{len(failed)} of {len(jobs)} jobs did not finish{''.join(lines)}")

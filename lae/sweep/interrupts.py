@@ -1,0 +1,39 @@
+"""Ctrl-C and SIGTERM, taken only where stopping is safe."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Self
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.exit_status = 128 + number
+
+
+class Interrupts:
+    """A signal raises at once until `defer`, and from then on only in `check`, never amid a write to the store."""
+
+    def __enter__(self) -> Self:
+        self._pending: int | None = None
+        self._deferred = False
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        self._handlers = {number: signal.signal(number, self._handle) for number in numbers}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        first, self._pending = self._pending is None, number
+        if first and not self._deferred:
+            self.check()
+
+    def defer(self) -> None:
+        self._deferred = True
+        self.check()
+
+    def check(self) -> None:
+        if self._pending is not None:
+            raise Interrupted(self._pending)

@@ -1,0 +1,174 @@
+"""One launch from start to end: plan, skip what is done, train the rest, record it."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from joblib import cpu_count
+
+from lae.config.spec import RunSpec, Settings
+from lae.errors import LaeError
+from lae.progress import Progress
+from lae.sweep import packing, workers
+from lae.sweep.checkpoints import Checkpoints
+from lae.sweep.dispatch import Dispatcher
+from lae.sweep.identity import digest
+from lae.sweep.interrupts import Interrupted, Interrupts
+from lae.sweep.plan import Run, plan, require_devices
+from lae.sweep.terminal import Meter, Outcome, Terminal, counted
+from lae.sweep.versions import versions
+from lae.tracking import names
+from lae.tracking.location import Location
+
+if TYPE_CHECKING:
+    from lae.tracking.recorder import Recorder
+
+TO_GO_ON = "Finished work is kept, and the same command goes on from there."
+
+
+@dataclass(frozen=True)
+class Request:
+    specs: Sequence[RunSpec]
+    settings: Settings
+    name: str
+    command: str
+    launcher_job: str | None = None  # for one job of a stock launcher, what all its jobs have in common
+
+
+def launch(request: Request) -> list[Outcome]:
+    """The outcome of each distinct run. Raises `LaeError` unless all finished, and exits on a signal."""
+    try:
+        with Interrupts() as interrupts, contextlib.ExitStack() as cleanup:
+            return _Launch(request, interrupts, cleanup).run()
+    except Interrupted as interrupt:
+        Terminal().errors.print(f"Stopped. {TO_GO_ON}")
+        raise SystemExit(interrupt.exit_status) from None
+
+
+class _Launch:
+    def __init__(self, request: Request, interrupts: Interrupts, cleanup: contextlib.ExitStack) -> None:
+        self.request, self.settings, self.interrupts, self.cleanup = request, request.settings, interrupts, cleanup
+        self.terminal = Terminal()
+        self.location = Location.of(self.settings.tracking.uri)
+        self.checkpoints = Checkpoints(self.location.state / "checkpoints" / digest(self.settings.tracking.experiment))
+        self.outcomes: dict[Run, Outcome] = {}
+        self.inline = request.launcher_job is not None
+        compute = self.settings.compute
+        self.lanes = compute.workers or cpu_count()
+        self.cluster = None
+        if not compute.scheduler:
+            require_devices(request.specs)
+        if self.settings.dry_run:
+            return
+        if compute.scheduler:
+            from lae.sweep.cluster import Cluster
+
+            self.cluster = Cluster(compute.scheduler)
+            cleanup.callback(self.cluster.stop)
+            self.lanes = compute.workers or max(self.cluster.size(), 1)
+            if not self.cluster.size():
+                self.terminal.say("The cluster has no workers yet. Waiting for them.")
+        elif not self.inline:
+            cleanup.callback(workers.stop_fork_server)
+            workers.start_fork_server()
+
+    def run(self) -> list[Outcome]:
+        self.runs = plan(self.request.specs)
+        self.terminal.say(*dict.fromkeys(note for run in self.runs for note in run.data.notes))
+        if self.settings.dry_run:
+            self._dry_run()
+            return []
+        # Where nothing can be reused, training need not wait for MLflow to start.
+        head_start = self._start(self.runs) if self.location.is_new else None
+
+        from lae.tracking.recorder import Recorder
+        from lae.tracking.store import Store
+
+        store = Store(self.location, create=True)
+        self.interrupts.defer()
+        recorder, status = Recorder(store, self.settings.tracking.experiment, versions()), "KILLED"
+        reuse, planned = not (self.settings.rerun or head_start), [run.planned for run in self.runs]
+        settled = recorder.begin(self.request.name, self.request.command, planned, reuse, self.request.launcher_job)
+        try:
+            for run in self.runs:
+                if stored := settled.get(run.planned.identity):
+                    self.interrupts.check()
+                    recorder.include(stored)
+                    self._conclude(run, Outcome(stored.outcome, stored.tags.get(names.ERROR, ""), stored.metrics, True))
+            self._follow(*(head_start or self._start([run for run in self.runs if run not in self.outcomes])), recorder)
+            bad = sum(outcome.status != "finished" for outcome in self.outcomes.values())
+            status = "FAILED" if bad else "FINISHED"
+        except LaeError as error:
+            status = "FAILED"
+            raise LaeError(f"{error}. {TO_GO_ON}") from error
+        finally:
+            self.cleanup.close()
+            with contextlib.suppress(*(() if status == "FINISHED" else (LaeError,))):  # keep the first fault in view
+                recorder.end(status)
+
+        self.terminal.summary(self.runs, self.outcomes)
+        self.terminal.next_steps(self.location, recorder.sweep.id)
+        if bad:
+            raise LaeError(f"{bad:,} of {counted(len(self.runs), 'run')} did not finish")
+        return [self.outcomes[run] for run in self.runs]
+
+    def _pending(self, runs: Sequence[Run]) -> tuple[packing.Pack, list[packing.Pack]]:
+        """Where each run stands, and the packs of those that have training left."""
+        pending = [(run, Progress() if self.settings.rerun else self.checkpoints.load(run)) for run in runs]
+        packs = packing.pack([member for member in pending if member[1].status == "unfinished"], self.lanes)
+        done = len(self.runs) - len(runs)
+        self.terminal.say(
+            f"{counted(len(self.runs), 'run')}: {done:,} done already, "
+            f"{len(runs):,} to train in {counted(len(packs), 'pack')}."
+        )
+        return pending, packs
+
+    def _dry_run(self) -> None:
+        settled: Mapping[str, object] = {}
+        if not self.location.is_new and not self.settings.rerun:
+            from lae.tracking.recorder import find_earlier, is_settled
+            from lae.tracking.store import Store
+
+            store = Store(self.location)
+            if experiment_id := store.experiment(self.settings.tracking.experiment):
+                earlier = find_earlier(store, experiment_id, [run.planned for run in self.runs])
+                settled = {identity: run for identity, run in earlier.items() if is_settled(run)}
+        _, packs = self._pending([run for run in self.runs if run.planned.identity not in settled])
+        self.terminal.dry_run((run for run in self.runs if run.planned.identity in settled), packs)
+
+    def _start(self, runs: Sequence[Run]) -> tuple[packing.Pack, Dispatcher]:
+        pending, packs = self._pending(runs)
+        lanes: Sequence[workers.Worker] = []
+        if self.cluster:
+            lanes = [self.cluster] * self.lanes
+        elif packs:
+            count = min(self.lanes, len(packs), packing.workers_that_fit(packs))
+            threads = packing.useful_threads(packs, self.lanes // count)
+            lanes = [workers.InlineWorker() if self.inline else workers.ProcessWorker(threads) for _ in range(count)]
+        dispatcher = Dispatcher(packs, lanes, self.checkpoints, self.settings.compute.checkpoint_seconds)
+        self.cleanup.callback(dispatcher.stop)
+        return pending, dispatcher
+
+    def _follow(self, pending: packing.Pack, dispatcher: Dispatcher, recorder: "Recorder") -> None:
+        # These ended in an earlier launch, which did not get them into the store.
+        unrecorded = [member for member in pending if member[1].status != "unfinished"]
+        with Meter(self.terminal.console, pending) as meter:
+            while len(self.outcomes) < len(self.runs):
+                self.interrupts.check()
+                if news := unrecorded.pop() if unrecorded else dispatcher.poll(timeout=0.1):
+                    run, progress = news
+                    recorder.record(run.planned, run.spec.as_config(), progress)
+                    meter.update(run, progress)
+                    if progress.status != "unfinished":
+                        last = {name: float(values[-1]) for name, values in progress.curves().items()}
+                        self._conclude(run, Outcome(progress.status, progress.error, last | progress.metrics))
+
+    def _conclude(self, run: Run, outcome: Outcome) -> None:
+        self.outcomes[run] = outcome
+        if outcome.status != "failed":
+            self.checkpoints.discard(run)
+        if outcome.status != "finished":
+            self.terminal.failure(run, outcome)
+            if self.settings.fail_fast:
+                raise LaeError("a run did not finish, and fail_fast=true")

@@ -1,0 +1,39 @@
+"""The names of what is stored. docs/storage.md says what each holds."""
+
+from urllib.parse import quote
+
+FORMAT_VERSION = 1
+
+FORMAT = "lae.format"
+KIND = "lae.kind"  # sweep, run or summary
+IDENTITY = "lae.identity"
+CONFIGURATION = "lae.configuration"
+DATA = "lae.data"
+CODE = "lae.code"
+OWNER = "lae.owner"
+FAILURE = "lae.failure"  # diverged or failed
+ERROR = "lae.error"
+COMMAND = "lae.command"
+LAUNCH = "lae.launch"
+DIGEST = "lae.digest"
+VERSION = "lae.version."
+PARENT = "mlflow.parentRunId"
+DESCRIPTION = "mlflow.note.content"
+
+CONFIG = "config.yaml"
+HISTORY = "history.npz"
+MODEL = "model.npz"
+DIAGNOSTICS = "diagnostics.npz"
+PICTURE = "reconstructions.png"
+PLANS = "plans"
+
+
+def member(sweep_id: str) -> str:
+    """The tag on every run that a sweep trained or reused."""
+    return f"lae.sweep.{sweep_id}"
+
+
+def experiment_page(experiment_id: str, sweep_id: str | None = None) -> str:
+    """The UI's table of runs, in its model-training view, and narrowed to one sweep's members."""
+    page = f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    return page if sweep_id is None else f"{page}&searchFilter=" + quote(f"tags.`{member(sweep_id)}` = 'true'")

@@ -1,0 +1,31 @@
+"""What a sweep set out to run, stored with it so that a run that never began can be counted as missing."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lae.tracking import names
+
+if TYPE_CHECKING:
+    from lae.tracking.store import Store, StoredRun
+
+
+@dataclass(frozen=True)
+class Planned:
+    name: str
+    params: dict[str, str]
+    tags: dict[str, str]  # its identity, configuration, data and code
+
+    @property
+    def identity(self) -> str:
+        return self.tags[names.IDENTITY]
+
+
+def write_plan(store: "Store", sweep: "StoredRun", launch: str, runs: Sequence[Planned]) -> None:
+    store.write(sweep, {f"{names.PLANS}/{launch}.json": json.dumps([vars(run) for run in runs]).encode()})
+
+
+def read_plan(store: "Store", sweep: "StoredRun") -> list[Planned]:
+    files = store.list_files(sweep, names.PLANS)
+    return [Planned(**entry) for file in files for entry in json.loads(store.read(sweep, file))]

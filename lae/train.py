@@ -1,0 +1,35 @@
+"""python -m lae.train [-m] [overrides]"""
+
+import gc
+import sys
+
+import hydra
+from omegaconf import DictConfig
+
+from lae.config import CONFIG_DIR
+from lae.errors import LaeError, cause, exit_on_error
+
+
+@hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name="config")
+def main(config: DictConfig) -> float | None:
+    """Train one run, and return its test error for a sweeper to minimise."""
+    from lae.sweep.entry import run_job
+
+    return run_job(config)
+
+
+def _flags_first(words: list[str]) -> list[str]:
+    """Hydra's parser refuses overrides on both sides of -m."""
+    multirun = [word for word in words if word in ("-m", "--multirun")]
+    return multirun[:1] + [word for word in words if word not in multirun]
+
+
+if __name__ == "__main__":
+    sys.argv[1:] = _flags_first(sys.argv[1:])
+    gc.set_threshold(100_000)  # the default spends a quarter of MLflow's start-up looking for garbage
+    with exit_on_error():
+        try:
+            main()
+        except ValueError as error:  # Hydra's word on flags that clash
+            raise LaeError(f"{cause(error)}. To see a sweep's runs, add dry_run=true.") from None
+    gc.freeze()  # nothing is worth collecting on the way out

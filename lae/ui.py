@@ -1,0 +1,69 @@
+"""python -m lae.ui: the MLflow UI on the sweeps' store, on loopback."""
+
+import argparse
+import os
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+
+from lae.errors import LaeError, exit_on_error
+from lae.sweep.interrupts import Interrupts
+from lae.tracking import names
+from lae.tracking.location import Location, without_passwords
+
+HOST = "127.0.0.1"
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def _show(url: str, browser: bool) -> None:
+    print(f"MLflow UI: {without_passwords(url)}", flush=True)
+    if browser and sys.stdout.isatty():
+        webbrowser.open(url)
+
+
+def serve(location: Location, port: int, browser: bool) -> None:
+    from lae.tracking.store import Store
+
+    store = Store(location)
+    sweeps = store.search("sweep")
+    page = names.experiment_page(sweeps[-1].experiment_id) if sweeps else ""
+    if location.is_server:
+        _show(f"{location.uri}/{page}", browser)
+        return
+    if not 0 < port < 65536 or _is_listening(port):
+        raise LaeError(f"port {port} is not free: choose another with --port")
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--no-serve-artifacts", "--uvicorn-opts", "--log-level warning"]
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
+    with Interrupts(), subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None and not _is_listening(port):
+                time.sleep(0.1)
+            if server.poll() is None:
+                _show(f"http://{HOST}:{port}/{page}", browser)
+                print("Ctrl-C stops it.", flush=True)
+            raise LaeError(f"MLflow's server ended with status {server.wait()}")
+        except KeyboardInterrupt:
+            pass
+        finally:
+            server.terminate()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m lae.ui", description="Browse the sweeps in MLflow's UI.")
+    parser.add_argument("--port", type=int, default=5000)
+    parser.add_argument("--store", help="default: MLFLOW_TRACKING_URI, else mlflow.db in this folder")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    arguments = parser.parse_args()
+    with exit_on_error():
+        serve(Location.of(arguments.store), arguments.port, not arguments.no_browser)
+
+
+if __name__ == "__main__":
+    main()
