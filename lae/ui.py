@@ -10,8 +10,9 @@ import webbrowser
 
 from lae.errors import LaeError, exit_on_error
 from lae.sweep.interrupts import Interrupts
+from lae.text import without_passwords
 from lae.tracking import names
-from lae.tracking.location import Location, without_passwords
+from lae.tracking.location import Location
 
 HOST = "127.0.0.1"
 

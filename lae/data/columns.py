@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lae.errors import LaeError
+from lae.text import abridged
 
 LABEL_NAMES = ("label", "target", "class")
 ID_NAME = re.compile(
@@ -17,10 +18,6 @@ ID_NAME = re.compile(
 
 def canonical(name: str) -> str:
     return name.strip().casefold()
-
-
-def abridged(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f", ... ({len(names):,} in all)" if len(names) > most else "")
 
 
 @dataclass(frozen=True)
@@ -39,19 +36,21 @@ class Wanted:
     exclude: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     exactly: tuple[str, ...] = ()  # the features of a trained run, in its order
+    count: int = 0  # how many features it has, for when they or the columns have no names
 
     def choose(self, names: Sequence[str], head: Callable[[int], np.ndarray | None]) -> Choice:
         """`head` gives the first values of a column, or None if they are not all numbers."""
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise LaeError(f"more than one column is named {repeated[0]!r}: give each its own name")
-        find = _finder(names)
+        find = finder(names)
         label = None if self.label is None else find(self.label)
         if self.exactly:
             return Choice([find(name) for name in self.exactly], label, {})
 
         kept, left_out = set(map(find, self.keep)), dict.fromkeys(map(find, self.exclude), "excluded")
+        fits = self.count == len(names) - len({label, *left_out} - {None})
         for column, name in enumerate(names):
-            if column in kept or column in left_out or column == label:
+            if fits or column in kept or column in left_out or column == label:
                 continue
             if canonical(name) in LABEL_NAMES and label is None:
                 label = column
@@ -63,7 +62,7 @@ class Wanted:
         return Choice(features, label, left_out)
 
 
-def _finder(names: Sequence[str]) -> Callable[[str], int]:
+def finder(names: Sequence[str]) -> Callable[[str], int]:
     exact = {name: column for column, name in enumerate(names)}
     loose = {canonical(name): column for column, name in enumerate(names)}
     spellings = Counter(map(canonical, names))

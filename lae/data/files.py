@@ -8,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from lae.data.columns import LABEL_NAMES, Wanted, abridged, describe
+from lae.data.columns import LABEL_NAMES, Wanted, describe
 from lae.data.source import Mapped, Source, collect, spans
 from lae.errors import LaeError, cause
+from lae.text import abridged
 
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".dat", ".gz", ""}
@@ -25,9 +26,9 @@ class File:
     header: bool | None = None
     decimal: Literal["point", "comma"] | None = None
 
-    def read(self, exactly: tuple[str, ...] = ()) -> Source:
-        """With `exactly`, a file that names its columns gives just those, in that order."""
-        path, wanted = Path(self.path).expanduser(), Wanted(self.label, self.exclude, self.keep, exactly)
+    def read(self, exactly: tuple[str, ...] = (), count: int = 0) -> Source:
+        """A trained run passes the names and the number of its features."""
+        path, wanted = Path(self.path).expanduser(), Wanted(self.label, self.exclude, self.keep, exactly, count)
         try:
             if not path.exists():
                 raise LaeError("there is no such file or folder")

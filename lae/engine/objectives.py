@@ -87,12 +87,23 @@ def penalised(penalties: Tensor) -> Loss:
     return loss
 
 
-def nested(model: Linear, batch: Batch) -> Tensor:
-    """The mean over j of the error with the first j units alone (Oftadeh et al., 2020)."""
-    of, (k, d) = terms(model, batch), model.encoder.shape
-    used = torch.arange(k, 0, -1).to(of.cross) / k
-    both_used = torch.minimum(used, used[:, None])
-    return (of.target - 2 * (used * of.cross).sum() + (of.codes * of.gram * both_used).sum()) / d
+def nested(balance: float) -> Loss:
+    """The mean over j of the error with the first j units alone (Oftadeh et al., 2020).
+
+    That is the same for (aEᵢ, Dᵢ / a) at any a, and untied units drift along that valley until training stalls.
+    The term `balance` · ‖E − Dᵀ‖², which is 0 at PCA's solution, holds them at a = 1.
+    """
+
+    def loss(model: Linear, batch: Batch) -> Tensor:
+        of, (k, d) = terms(model, batch), model.encoder.shape
+        used = torch.arange(k, 0, -1).to(of.cross) / k
+        both_used = torch.minimum(used, used[:, None])
+        error = of.target - 2 * (used * of.cross).sum() + (of.codes * of.gram * both_used).sum()
+        return (
+            error if model.decoder is None else error + balance * (model.encoder - model.decoder).square().sum()
+        ) / d
+
+    return loss
 
 
 def rotation(model: Linear, batch: Batch) -> Tensor:
@@ -115,7 +126,7 @@ def build(objective: o.Objective, k: int, kth_eigenvalue: float) -> Loss:
         case o.NonuniformL2(strength):
             return penalised(torch.arange(1, k + 1, dtype=torch.float64) / k * strength * kth_eigenvalue)
         case o.Nested():
-            return nested
+            return nested(kth_eigenvalue / k)
         case o.Rotation():
             return rotation
         case o.Custom(target):

@@ -45,7 +45,7 @@ def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str
     stored = {f"weights/{name}": weight.numpy() for name, weight in model.state_dict().items()}
     stored = {name: array.astype(spec.dtype) if array.dtype.kind == "f" else array for name, array in stored.items()}
     stored |= vars(scaling) | {"feature_names": np.array(source.names, str), "image_shape": source.image_shape}
-    stored |= {"pca/axes": data.pca.axes[:, : spec.k], "pca/mean": data.mean}
+    stored |= {"full_scale": source.full_scale, "pca/axes": data.pca.axes[:, : spec.k], "pca/mean": data.mean}
     for prefix, own, scores in (("model", codec, _held_out_scores(codec, data)), ("pca", pca, pca_scores)):
         stored |= {
             f"{prefix}/code_mean": own.code_mean,
@@ -120,9 +120,8 @@ def _samples(data: Dataset, codecs: dict[str, Codec]) -> dict[str, np.ndarray]:
     which, labels, arrays = _spread(data, PLOTTED_ROWS), data.test.labels, {}
     if labels is not None:
         arrays["labels"] = labels[which]
-        rows = [data.test.take(which[span]) for span in spans(len(which), data.test.features)] if data.moments else []
         for name, codec in codecs.items():
-            codes = np.concatenate(list(map(codec.encode, rows))) if rows else _over_rows(codec.encode, data, which)
+            codes = _over_rows(codec.encode, data, which)
             if codes.shape[1] > 2:  # the plane in which they spread most
                 codes = (codes - codec.code_mean) @ axes.fix_signs(np.linalg.eigh(codec.code_covariance)[1][:, :-3:-1])
             arrays[f"projection/{name}"] = (codes * data.unit).astype(np.float32)

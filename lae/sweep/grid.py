@@ -20,7 +20,7 @@ from lae.config.parse import parse
 from lae.config.spec import GROUPS, RunSpec, Settings
 from lae.errors import LaeError, cause
 from lae.sweep.launch import Request
-from lae.tracking.location import without_passwords
+from lae.text import without_passwords
 
 MAX_RUNS = 20_000
 Axes = dict[str, list[str]]  # each key, with an override for each of its values

@@ -16,8 +16,9 @@ from lae.sweep.dispatch import Dispatcher
 from lae.sweep.identity import digest
 from lae.sweep.interrupts import Interrupted, Interrupts
 from lae.sweep.plan import Run, plan, require_devices
-from lae.sweep.terminal import Meter, Outcome, Terminal, counted
+from lae.sweep.terminal import Meter, Outcome, Terminal
 from lae.sweep.versions import versions
+from lae.text import counted
 from lae.tracking import names
 from lae.tracking.location import Location
 
@@ -95,7 +96,9 @@ class _Launch:
                 if stored := settled.get(run.planned.identity):
                     self.interrupts.check()
                     recorder.include(stored)
-                    self._conclude(run, Outcome(stored.outcome, stored.tags.get(names.ERROR, ""), stored.metrics, True))
+                    self._conclude(
+                        run, Outcome(stored.id, stored.outcome, stored.tags.get(names.ERROR, ""), stored.metrics, True)
+                    )
             self._follow(*(head_start or self._start([run for run in self.runs if run not in self.outcomes])), recorder)
             bad = sum(outcome.status != "finished" for outcome in self.outcomes.values())
             status = "FAILED" if bad else "FINISHED"
@@ -108,7 +111,7 @@ class _Launch:
                 recorder.end(status)
 
         self.terminal.summary(self.runs, self.outcomes)
-        self.terminal.next_steps(self.location, recorder.sweep.id)
+        self.terminal.next_steps(self.location, recorder.sweep.id, list(self.outcomes.values()))
         if bad:
             raise LaeError(f"{bad:,} of {counted(len(self.runs), 'run')} did not finish")
         return [self.outcomes[run] for run in self.runs]
@@ -158,11 +161,11 @@ class _Launch:
                 self.interrupts.check()
                 if news := unrecorded.pop() if unrecorded else dispatcher.poll(timeout=0.1):
                     run, progress = news
-                    recorder.record(run.planned, run.spec.as_config(), progress)
+                    run_id = recorder.record(run.planned, run.spec.as_config(), progress)
                     meter.update(run, progress)
                     if progress.status != "unfinished":
                         last = {name: float(values[-1]) for name, values in progress.curves().items()}
-                        self._conclude(run, Outcome(progress.status, progress.error, last | progress.metrics))
+                        self._conclude(run, Outcome(run_id, progress.status, progress.error, last | progress.metrics))
 
     def _conclude(self, run: Run, outcome: Outcome) -> None:
         self.outcomes[run] = outcome

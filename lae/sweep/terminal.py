@@ -19,8 +19,9 @@ from lae.config.spec import SEEDS
 from lae.progress import Progress
 from lae.sweep import packing
 from lae.sweep.plan import Run
+from lae.text import counted, without_passwords
 from lae.tracking import names
-from lae.tracking.location import Location, without_passwords
+from lae.tracking.location import Location
 
 SECONDS_BETWEEN_LINES = 5
 COLUMNS = {
@@ -34,14 +35,11 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Outcome:
+    run_id: str
     status: str  # finished, diverged or failed
     error: str
     metrics: Mapping[str, float]
     reused: bool = False
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 class Terminal:
@@ -92,12 +90,14 @@ class Terminal:
                 "try more epochs, another optimizer.lr or optimizer=lbfgs."
             )
 
-    def next_steps(self, location: Location, sweep_id: str) -> None:
+    def next_steps(self, location: Location, sweep_id: str, outcomes: Sequence[Outcome]) -> None:
         store = "" if location == Location.of() else f" --store {shlex.quote(without_passwords(location.uri))}"
         self.say(
             f"Browse: python -m lae.ui{store}",
             f"Report: python -m multirun_analysis report --sweep {sweep_id}{store}",
         )
+        if len(outcomes) == 1 and outcomes[0].status == "finished":
+            self.say(f"Apply:  python -m lae.apply encode {outcomes[0].run_id} INPUT --out codes.csv{store}")
 
 
 def _is_far_from_pca(outcome: Outcome) -> bool:

@@ -115,6 +115,8 @@ def _die_with_launcher() -> None:
 
 def start_fork_server() -> None:
     """Import PyTorch once, in the background, for every worker to inherit."""
+    # An idle OpenMP thread spins for milliseconds by default, on the core that the launcher or its sibling needs.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     forkserver.set_forkserver_preload(["lae.sweep.preload"])
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so that Ctrl-C cannot land in its imports
     try:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,9 @@ from typing import Self
 from platformdirs import user_state_path
 
 from lae.errors import LaeError
+from lae.text import without_passwords
 
 SQLITE = "sqlite:///"
-
-
-def without_passwords(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
 
 
 @dataclass(frozen=True)

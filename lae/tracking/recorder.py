@@ -86,8 +86,8 @@ class Recorder:
     def include(self, reused: StoredRun) -> None:
         self.store.log(reused, tags={names.member(self.sweep.id): "true"})
 
-    def record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> None:
-        """Log what the store lacks. The status comes last, so a FINISHED run is whole."""
+    def record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> str:
+        """Log what the store lacks, and return the run's id. The status comes last, so a FINISHED run is whole."""
         store, identity, params = self.store, planned.identity, {}
         if identity not in self._open:
             tags = planned.tags | self._common_tags() | self._child_tags()
@@ -112,6 +112,7 @@ class Recorder:
             store.write(run, progress.files | {names.HISTORY: to_npz(progress.history)})
             store.set_status(run, "FINISHED" if progress.status == "finished" else "FAILED")
             del self._open[identity], self._logged[identity]
+        return run.id
 
     def end(self, status: str) -> None:
         """Whatever is still open was interrupted. If the store fails here, the next launch mends the statuses."""

@@ -23,8 +23,9 @@ from mlflow.utils.rest_utils import http_request
 
 from lae.errors import LaeError, cause
 from lae.files import write_then_rename
+from lae.text import without_passwords
 from lae.tracking import names
-from lae.tracking.location import SQLITE, Location, without_passwords
+from lae.tracking.location import SQLITE, Location
 
 Point = tuple[str, float, int]  # a metric's name, value and step
 
@@ -82,10 +83,10 @@ class Store:
             reason = "the server does not answer" if lost else without_passwords(cause(error))
             raise StoreError(f"the store at {self.location} failed: {reason}") from error
 
-    def lock(self) -> FileLock:
+    def lock(self, name: str = "store") -> FileLock:
         """Held to create things or take them over, which launches would otherwise race to do."""
         self.location.state.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.location.state / "store.lock")
+        return FileLock(self.location.state / f"{name}.lock")
 
     def _create_database(self) -> None:
         """Build it aside, then rename: one that is killed amid its migrations never opens again."""

@@ -1,0 +1,146 @@
+"""python -m lae.apply encode|reconstruct|score RUN_ID INPUT --out FILE"""
+
+import argparse
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lae.data.files import File
+from lae.data.source import Source, spans
+from lae.errors import LaeError, exit_on_error
+from lae.files import drafted
+from lae.text import abridged, spreadsheet_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lae.trained import TrainedRun
+
+FORMATS = (".csv", ".parquet", ".npy")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m lae.apply", description="Apply a trained run to new rows.")
+    parser.add_argument("action", choices=["encode", "reconstruct", "score"])
+    parser.add_argument("run_id")
+    parser.add_argument("input", help="a table, an array or a folder of images")
+    parser.add_argument("--out", type=Path, required=True, help=", ".join(FORMATS))
+    parser.add_argument("--pca", action="store_true", help="use PCA at the run's k in the model's place")
+    parser.add_argument("--store", help="default: MLFLOW_TRACKING_URI, else mlflow.db in this folder")
+    reading = parser.add_argument_group("reading the input")
+    reading.add_argument("--label", metavar="COLUMN", help="copied to the output; `score` counts its mistakes by it")
+    reading.add_argument("--exclude", metavar="COLUMN", action="append", default=[])
+    reading.add_argument("--header", action=argparse.BooleanOptionalAction)
+    reading.add_argument("--decimal", choices=["point", "comma"])
+    scoring = parser.add_argument_group("score")
+    scoring.add_argument("--false-alarm", type=float, default=0.05, metavar="RATE", help="default: %(default)s")
+    scoring.add_argument("--calibrate", metavar="FILE", help="normal rows to set the thresholds on")
+    scoring.add_argument("--normal", metavar="LABEL", help="the label of normal rows; default: 0, false or normal")
+    return parser
+
+
+def _read(path: str, label: str | None, run: "TrainedRun", arguments: argparse.Namespace) -> Source:
+    file = File(path, label, tuple(arguments.exclude), (), arguments.header, arguments.decimal)
+    source = file.read(run.feature_names, run.features)
+    run.require_image_shape(source.image_shape)
+    print(*source.notes, sep="\n")
+    if run.feature_names and not source.names:
+        print(f"Its columns have no names, and are taken in the order {abridged(run.feature_names)}.")
+    return source
+
+
+def _is_normal(labels: np.ndarray, normal: str | None) -> np.ndarray:
+    def spelling(label: object) -> str:
+        return str(label).casefold().removesuffix(".0")
+
+    values, inverse = np.unique(labels, return_inverse=True)
+    wanted = {"0", "false", "normal"} if normal is None else {spelling(normal)}
+    matches = np.array([spelling(value) in wanted for value in values])
+    if not matches.any():
+        found = abridged(list(map(str, values)))
+        raise LaeError(f"no row is labelled {' or '.join(sorted(wanted))}. Say with --normal which is: {found}")
+    return matches[inverse]
+
+
+def _score(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> "pd.DataFrame":
+    normal_rows = _read(arguments.calibrate, None, run, arguments).values if arguments.calibrate else None
+    thresholds = run.thresholds(arguments.false_alarm, normal_rows)
+    table = run.flag(source.values, thresholds)
+    flagged = table["anomaly"].to_numpy()
+    print(
+        f"Thresholds for {arguments.false_alarm:.3g} false alarms: error {thresholds.error:.6g}, T² {thresholds.t2:.6g}."
+    )
+    print(f"Flagged {flagged.sum():,} of {len(table):,} rows.")
+    if source.labels is not None and (arguments.label or arguments.normal):
+        normal = _is_normal(source.labels, arguments.normal)
+        print(f"False positives: {(flagged & normal).sum():,} of {normal.sum():,} normal rows.")
+        print(f"False negatives: {(~flagged & ~normal).sum():,} of {(~normal).sum():,} anomalous rows.")
+    return table
+
+
+def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> Iterator["pd.DataFrame"]:
+    import pandas as pd
+
+    if arguments.action == "score":
+        yield _score(run, source, arguments)
+        return
+    for span in spans(*source.values.shape, 1 << 23):
+        codes, index = run.transform(source.values[span]), range(span.start, span.stop)
+        if arguments.action == "encode":
+            yield pd.DataFrame(codes, index, [f"code{unit + 1}" for unit in range(codes.shape[1])])
+        else:
+            yield pd.DataFrame(run.inverse_transform(codes), index, run.feature_names or map(str, range(run.features)))
+
+
+def _write(path: Path, chunks: Iterator["pd.DataFrame"], source: Source) -> None:
+    """A table also gets each row's file name and label, where it has them."""
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    first, suffix = next(chunks), path.suffix.lower()
+    chunks = itertools.chain([first], chunks)
+    if suffix == ".npy":
+        array = np.lib.format.open_memmap(path, "w+", np.float64, (len(source.values), first.shape[1]))
+        for chunk in chunks:
+            array[chunk.index] = chunk.to_numpy(np.float64)
+        array.flush()
+        return
+    text = spreadsheet_text if suffix == ".csv" else str
+    given = {"file": np.array(source.row_names) if source.row_names else None, "label": source.labels}
+    extras = {name: values for name, values in given.items() if values is not None and name not in first}
+
+    def as_table(chunk: "pd.DataFrame") -> pa.Table:
+        columns = {name: [text(str(value)) for value in values[chunk.index]] for name, values in extras.items()}
+        return pa.table(columns | {text(name): values.to_numpy() for name, values in chunk.items()})
+
+    writer = pyarrow.csv.CSVWriter if suffix == ".csv" else pyarrow.parquet.ParquetWriter
+    with writer(str(path), as_table(first[:1]).schema) as output:
+        for chunk in chunks:
+            output.write_table(as_table(chunk))
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    with exit_on_error():
+        if arguments.out.suffix.lower() not in FORMATS:
+            raise LaeError(f"--out {arguments.out}: the name must end in one of {', '.join(FORMATS)}")
+        if any(
+            path and Path(path).resolve() == arguments.out.resolve() for path in (arguments.input, arguments.calibrate)
+        ):
+            raise LaeError(f"--out {arguments.out} would overwrite the input")
+        from lae.trained import load_run
+
+        run = load_run(arguments.run_id, arguments.store)
+        run = run.pca if arguments.pca else run
+        source = _read(arguments.input, arguments.label, run, arguments)
+        with drafted(arguments.out) as draft:
+            _write(draft, _results(run, source, arguments), source)
+        print(f"Wrote {arguments.out}")
+
+
+if __name__ == "__main__":
+    main()

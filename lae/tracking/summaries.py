@@ -1,0 +1,40 @@
+"""Writes a report back to its sweep. No training run is touched."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lae.tracking import names
+from lae.tracking.recorder import describe
+from lae.tracking.store import Point, Store, StoredRun, has_tag
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One configuration over its seeds."""
+
+    name: str
+    params: dict[str, str]
+    points: list[Point]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:24]
+
+
+def publish(
+    store: Store, sweep: StoredRun, files: Mapping[str, bytes], findings: Sequence[str], summaries: Sequence[Summary]
+) -> None:
+    """Replace what an earlier report wrote. A summary run that has not changed stays."""
+    wanted = {summary.digest: summary for summary in summaries}
+    with store.guard(), store.lock(f"report-{sweep.id}"):
+        for old in store.search("summary", has_tag(names.PARENT, sweep.id), experiment_id=sweep.experiment_id):
+            if old.status != "FINISHED" or not wanted.pop(old.tags[names.DIGEST], None):
+                store.delete(old)
+        for digest, summary in wanted.items():
+            tags = {names.PARENT: sweep.id, names.DIGEST: digest}
+            run = store.create(sweep.experiment_id, "summary", f"summary {summary.name}", tags)
+            store.log(run, summary.points, summary.params)
+            store.set_status(run, "FINISHED")
+        store.write(sweep, files)
+        store.log(sweep, tags={names.DESCRIPTION: describe(sweep, findings)})

@@ -1,0 +1,49 @@
+"""python -m multirun_analysis report|list"""
+
+import argparse
+import gc
+from pathlib import Path
+
+from lae.errors import exit_on_error
+from multirun_analysis.load import list_sweeps, load
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m multirun_analysis", description="Results across seeds.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    report = commands.add_parser("report", help="write the seed-variance report, by default of the latest sweep")
+    which = report.add_mutually_exclusive_group()
+    which.add_argument("--sweep", action="append", default=[], metavar="ID_OR_NAME", help="may be repeated")
+    which.add_argument("--all", action="store_true", help="every sweep in the store")
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: a folder for the sweep under reports/")
+    report.add_argument("--no-publish", action="store_true", help="write nothing back to MLflow")
+    for command in (report, commands.add_parser("list", help="the sweeps, with their runs counted by status")):
+        command.add_argument("--store", help="default: MLFLOW_TRACKING_URI, else mlflow.db in this folder")
+    return parser
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    results = load(*arguments.sweep, all=arguments.all, store=arguments.store)
+    from multirun_analysis.report import Report
+
+    report = Report(results)
+    print(*report.findings, sep="\n")
+    folder = "all" if arguments.all else "+".join(sweep.id[:8] for sweep in results.sweeps[:8])
+    print(f"\nReport: {report.write(arguments.out or Path('reports', folder))}", flush=True)
+    if len(results.sweeps) == 1 and not arguments.no_publish:
+        report.publish()
+        print("It is also in MLflow, on the sweep's page.")
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    gc.set_threshold(100_000)  # reading runs and drawing make millions of small objects
+    with exit_on_error():
+        if arguments.command == "list":
+            print(list_sweeps(arguments.store).to_string(index=False))
+        else:
+            _report(arguments)
+
+
+if __name__ == "__main__":
+    main()

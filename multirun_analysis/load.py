@@ -1,0 +1,209 @@
+"""Sweeps as tidy pandas tables."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from lae.config import factors as factor_rules
+from lae.config.spec import GROUPS, SEEDS
+from lae.errors import LaeError
+from lae.progress import Arrays, from_npz
+from lae.tracking import names
+from lae.tracking.location import Location
+from lae.tracking.plan import Planned, read_plan
+from lae.tracking.store import Store, StoredRun, has_tag
+from multirun_analysis.metrics import TITLES
+
+STATUSES = ("finished", "diverged", "failed", "unfinished", "missing")
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    runs: pd.DataFrame  # a row for each configuration and seed, finished or not, with its final metrics
+    factors: list[str]  # the columns that tell configurations apart
+    metrics: list[str]
+    sweeps: list[StoredRun] = field(default_factory=list, repr=False)
+    superseded: int = 0  # older runs of the same configuration and seed, which are left out
+    store: Store | None = field(default=None, repr=False)
+    stored: dict[str, StoredRun] = field(default_factory=dict, repr=False)  # by run id
+    params: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)  # by configuration, less the seeds
+
+    @cached_property
+    def finished(self) -> pd.DataFrame:
+        return self.runs[self.runs["status"] == "finished"]
+
+    @cached_property
+    def configurations(self) -> pd.DataFrame:
+        """Indexed by name, with a column for each factor."""
+        return self.runs.drop_duplicates("configuration").set_index("configuration")[self.factors]
+
+    def file(self, run_id: str, name: str) -> bytes:
+        assert self.store
+        return self.store.read(self.stored[run_id], name)
+
+    def arrays(self, run_id: str, name: str = names.DIAGNOSTICS) -> Arrays:
+        """One of a run's .npz files."""
+        return from_npz(self.file(run_id, name))
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each finished run and epoch, with a column for each metric."""
+        return self._histories[0]
+
+    @property
+    def final_angles(self) -> pd.DataFrame:
+        """A row for each finished run and principal angle of its decoder, ascending."""
+        return self._histories[1]
+
+    @cached_property
+    def _histories(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        curves, spectra = {}, {}
+        for run_id in self.finished["run_id"]:
+            arrays = self.arrays(run_id, names.HISTORY)
+            curves[run_id] = {name: values for name, values in arrays.items() if values.ndim == 1}
+            if "decoder/angles_deg" in arrays:
+                spectra[run_id] = {"angle_deg": arrays["decoder/angles_deg"][-1].copy()}
+        return self.stacked(curves, "epoch", 0), self.stacked(spectra, "index", 1)
+
+    def stacked(self, columns: dict[str, Arrays], counter: str, first: int) -> pd.DataFrame:
+        """One tidy table from each run's arrays of equal length. `counter` numbers a run's rows from `first`."""
+        lengths = [len(next(iter(own.values()))) for own in columns.values()]
+        table = {
+            "run_id": np.repeat(list(columns), lengths),
+            counter: np.concatenate([np.arange(length) + first for length in lengths] or [[]]),
+        }
+        for name in dict.fromkeys(name for own in columns.values() for name in own):
+            parts = (
+                own.get(name, np.full(length, np.nan)) for own, length in zip(columns.values(), lengths, strict=True)
+            )
+            table[name] = np.concatenate(list(parts))
+        tidy = pd.DataFrame(table)
+        tidy.insert(0, "configuration", tidy["run_id"].map(self.finished.set_index("run_id")["configuration"]))
+        return tidy
+
+
+def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
+    """Sweeps by id or name; by default the latest. Of several with one name, the latest is meant."""
+    opened = Store(Location.of(store))
+    chosen = _sweeps(opened)
+    if not all:
+        chosen = list({sweep.id: sweep for sweep in (_find(chosen, key) for key in sweeps)}.values()) or chosen[-1:]
+    if all:
+        found = opened.search("run")
+    else:
+        searches = (
+            opened.search("run", has_tag(names.member(sweep.id), "true"), experiment_id=sweep.experiment_id)
+            for sweep in chosen
+        )
+        found = list({run.id: run for search in searches for run in search}.values())
+
+    entries = {planned.identity: (planned, sweep.name) for sweep in chosen for planned in read_plan(opened, sweep)}
+    counting = _newest(found)
+    for identity, run in counting.items():
+        if identity not in entries and run.params:  # its sweep was deleted
+            entries[identity] = Planned(run.name, run.params, run.tags), ""
+    if not entries:
+        raise LaeError(f"the sweep {chosen[-1].name!r} was stopped before it had recorded its runs")
+    factors, described = _describe_configurations([planned for planned, _ in entries.values()])
+
+    rows = []
+    for identity, (planned, sweep_name) in entries.items():
+        stored, own = counting.get(identity), described[planned.tags[names.CONFIGURATION]]
+        rows.append(
+            {"configuration": factor_rules.label(own, factors) or f"k={own['k']}"}
+            | {key: own.get(key, "") for key in dict.fromkeys([*factors, "k"])}
+            | {key: int(planned.params[key]) for key in SEEDS}
+            | {"status": stored.outcome if stored else "missing", "run_id": stored.id if stored else ""}
+            | {"sweep": sweep_name, "error": stored.tags.get(names.ERROR, "") if stored else ""}
+            | (stored.metrics if stored and stored.outcome == "finished" else {})
+        )
+    runs = pd.DataFrame(rows)
+    params = dict(
+        zip(runs["configuration"], (described[p.tags[names.CONFIGURATION]] for p, _ in entries.values()), strict=True)
+    )
+    for key in dict.fromkeys([*factors, "k"]):
+        runs[key] = _typed(runs[key])
+    settings = list(runs.columns[: runs.columns.get_loc("error") + 1])
+    metrics = [
+        name for name in dict.fromkeys([*TITLES, *sorted(runs)]) if name in runs and name not in (*settings, "lr")
+    ]
+    runs = runs.sort_values([*factors, *SEEDS], key=_level_order, kind="stable", ignore_index=True)[settings + metrics]
+    by_id = {run.id: run for run in counting.values()}
+    return Results(runs, factors, metrics, chosen, len(found) - len(counting), opened, by_id, params)
+
+
+def list_sweeps(store: str | None = None) -> pd.DataFrame:
+    """Oldest first, with the number of runs in each status."""
+    opened, members = Store(Location.of(store)), defaultdict(list)
+    sweeps = _sweeps(opened)
+    for run in opened.search("run"):
+        for tag in run.tags:
+            members[tag].append(run)
+    rows = []
+    for sweep in sweeps:
+        runs = _newest(members[names.member(sweep.id)])
+        counts = Counter(run.outcome for run in runs.values())
+        counts["missing"] = len({planned.identity for planned in read_plan(opened, sweep)} - runs.keys())
+        started = pd.Timestamp.fromtimestamp(sweep.start_time // 1000)
+        rows.append(
+            {"id": sweep.id, "started": started, "status": sweep.status}
+            | {status: counts[status] for status in STATUSES}
+            | {"name": sweep.name}
+        )
+    return pd.DataFrame(rows)
+
+
+def _sweeps(store: Store) -> list[StoredRun]:
+    if not (sweeps := store.search("sweep")):
+        raise LaeError(f"the store at {store.location} holds no sweep: run one with `python -m lae.train`")
+    return sweeps
+
+
+def _find(sweeps: Sequence[StoredRun], key: str) -> StoredRun:
+    if named := [sweep for sweep in sweeps if key in (sweep.id, sweep.name)]:
+        return named[-1]
+    if len(begun := [sweep for sweep in sweeps if sweep.id.startswith(key)]) == 1 and len(key) >= 6:
+        return begun[0]
+    raise LaeError(f"no sweep has the id or name {key!r}: `python -m multirun_analysis list` shows them all")
+
+
+def _newest(runs: Iterable[StoredRun]) -> dict[str, StoredRun]:
+    """The one run that counts for each identity: the newest that finished, else the newest."""
+    ordered = sorted(runs, key=lambda run: (run.outcome == "finished", run.start_time))
+    return {run.tags[names.IDENTITY]: run for run in ordered}
+
+
+def _describe_configurations(runs: Sequence[Planned]) -> tuple[list[str], dict[str, dict[str, str]]]:
+    """The factors, and each configuration's params. Data or code is a factor where the params cannot explain it."""
+    described = {
+        run.tags[names.CONFIGURATION]: {key: value for key, value in run.params.items() if key not in SEEDS}
+        for run in runs
+    }
+    factors = factor_rules.varying(list(described.values()))
+    explained_by = {"data": (names.DATA, r"(dataset|split)(?!\.root).*"), "code": (names.CODE, "|".join(GROUPS))}
+    for factor, (tag, pattern) in explained_by.items():
+        seen = defaultdict(set)
+        for run in runs:
+            own = described[run.tags[names.CONFIGURATION]]
+            seen[frozenset(item for item in own.items() if re.fullmatch(pattern, item[0]))].add(run.tags[tag])
+        if any(len(fingerprints) > 1 for fingerprints in seen.values()):
+            factors.append(factor)
+            for run in runs:
+                described[run.tags[names.CONFIGURATION]][factor] = f"#{run.tags[tag][:8]}"
+    return factors, described
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(column, errors="coerce")
+    return numbers if numbers.notna().all() else column
+
+
+def _level_order(column: pd.Series) -> pd.Series:
+    """Numbers by size, then the other values as they first came."""
+    numbers = pd.to_numeric(column, errors="coerce")
+    return numbers.rank(method="dense").fillna(len(column) + 1 + pd.Series(pd.factorize(column)[0], column.index))
