@@ -70,9 +70,7 @@ def _score(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> 
     thresholds = run.thresholds(arguments.false_alarm, normal_rows)
     table = run.flag(source.values, thresholds)
     flagged = table["anomaly"].to_numpy()
-    print(
-        f"Thresholds for {arguments.false_alarm:.3g} false alarms: error {thresholds.error:.6g}, T² {thresholds.t2:.6g}."
-    )
+    print(f"Thresholds at the rate {arguments.false_alarm:g}: error {thresholds.error:.6g}, T² {thresholds.t2:.6g}.")
     print(f"Flagged {flagged.sum():,} of {len(table):,} rows.")
     if source.labels is not None and (arguments.label or arguments.normal):
         normal = _is_normal(source.labels, arguments.normal)
@@ -87,7 +85,7 @@ def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -
     if arguments.action == "score":
         yield _score(run, source, arguments)
         return
-    for span in spans(*source.values.shape, 1 << 23):
+    for span in spans(len(source.values), run.features, 1 << 23):
         codes, index = run.transform(source.values[span]), range(span.start, span.stop)
         if arguments.action == "encode":
             yield pd.DataFrame(codes, index, [f"code{unit + 1}" for unit in range(codes.shape[1])])

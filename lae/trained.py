@@ -111,8 +111,8 @@ class TrainedRun:
             raise LaeError(f"a false-alarm rate lies between 0 and 1, got {false_alarm}")
         if false_alarm * (n + 1) < len(SCORES):
             raise LaeError(
-                f"a false-alarm rate of {false_alarm} takes {np.ceil(len(SCORES) / false_alarm) - 1:,.0f} held-out rows "
-                f"and there are {n:,}: ask for a higher rate, or calibrate on more normal rows"
+                f"a false-alarm rate of {false_alarm} takes {np.ceil(len(SCORES) / false_alarm) - 1:,.0f} "
+                f"held-out rows and there are {n:,}: ask for a higher rate, or calibrate on more normal rows"
             )
         # Both thresholds sit at one depth from the top. A fresh row passes the j-th largest of n with chance
         # j / (n + 1); the depth is found on the rows themselves, because the two scores need not be independent.

@@ -24,7 +24,10 @@ def findings(
     if len(results.finished):
         metric = ANGLE if ANGLE in results.metrics else "loss/test"
         sentences += [*_angles(summary), *_errors(summary)]
-        sentences += _effects(contrasts[contrasts["metric"] == metric], metric)
+        for tested in dict.fromkeys([metric, "loss/test"]):
+            # That a larger k has a smaller error is no news.
+            telling = (contrasts["metric"] == tested) & ((contrasts["factor"] != "k") | (tested == ANGLE))
+            sentences += _effects(contrasts[telling], tested)
         sentences += [*_shares(shares[shares["metric"] == metric], metric), *_agreement(agreement)]
     return sentences
 
@@ -74,11 +77,11 @@ def _effects(contrasts: pd.DataFrame, metric: str) -> Iterator[str]:
     for factor, own in contrasts.dropna(subset="p").groupby("factor", sort=False):
         real, what = own[own["p_holm"] < SIGNIFICANT], title(metric).removesuffix(" (°)")
         if real.empty:
-            yield f"{factor}: no difference in {what} stands out from seed noise ({counted(len(own), 'contrast')})."
+            yield f"{factor} does not change the {what} beyond seed noise in {counted(len(own), 'contrast')}."
             continue
         top = real.loc[real["difference"].abs().idxmax()]
         yield (
-            f"{factor}: {len(real)} of {counted(len(own), 'contrast')} in {what} stand out from seed noise. "
+            f"{factor} changes the {what} beyond seed noise in {len(real)} of {counted(len(own), 'contrast')}. "
             f"The largest is {top['difference']:+.3g}{'°' * (metric == ANGLE)} "
             f"(95% interval {top['ci_low']:.3g} to {top['ci_high']:.3g}), "
             f"from {top['a']} to {top['b']}{f' at {top.given}' * bool(top.given)}."

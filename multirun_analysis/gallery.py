@@ -16,7 +16,7 @@ from multirun_analysis.metrics import FLOORS
 from multirun_analysis.statistics import over_seeds, seed_names
 
 MOST_EXAMPLES = 6
-BANDS = "Lines are means over seeds, and bands their 95% intervals, cut at the furthest seed where they would pass 0."
+BANDS = "Lines are means over seeds, and bands their 95% intervals, cut off at half the lowest seed."
 CURVES = {
     "loss/test": (
         "loss",
@@ -84,7 +84,7 @@ def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) ->
 
     if linear:
         yield from _axes(results, curves, agreement)
-    caption = "Over the training rows. PCA's is diagonal and falls from left to right."
+    caption = "The covariance of the codes over the training rows. PCA's is diagonal and falls from left to right."
     yield Exhibit("Axes", "code_covariance", caption, figures.code_covariances(shown))
     if own := having("decoder"):
         caption = "The first decoder units above PCA's axes. Plain training finds a mixture of the axes, not each one."
@@ -112,7 +112,7 @@ def _axes(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) -> It
             "Seeds that find one subspace may still choose different axes in it. Unrelated axes lie near 90° apart."
         )
         yield Exhibit("Axes", "agreement", caption, figures.agreement(agreement))
-    caption = "0 when every principal axis has a unit along it, in any order."
+    caption = "The axis-alignment distance is 0 when every principal axis has a unit along it, in any order."
     yield Exhibit("Axes", "axis_distance", caption, figures.bands(curves, configurations, "axes/distance"))
     units = unit_diagnostics(results, evenly(list(results.final_angles["configuration"].unique()), 48))
     estimates = over_seeds(units, "unit", ["unit_angles_deg", "prefix_overlap"])

@@ -75,7 +75,7 @@ class Results:
         lengths = [len(next(iter(own.values()))) for own in columns.values()]
         table = {
             "run_id": np.repeat(list(columns), lengths),
-            counter: np.concatenate([np.arange(length) + first for length in lengths] or [[]]),
+            counter: np.concatenate([np.arange(length) + first for length in lengths] or [np.arange(0)]),
         }
         for name in dict.fromkeys(name for own in columns.values() for name in own):
             parts = (

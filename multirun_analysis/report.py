@@ -53,7 +53,7 @@ class Report:
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        files, sections = {}, defaultdict(list)
+        files, sections = dict[str, bytes](), defaultdict(list)
         for exhibit in gallery.exhibits(self.results, self.curves, self.agreement):
             saved = figures.save(exhibit.figure)
             files |= {f"figures/{exhibit.name}.{kind}": content for kind, content in saved.items()}

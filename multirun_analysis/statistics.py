@@ -63,7 +63,7 @@ def summarize(results: Results) -> pd.DataFrame:
         levels = {factor: runs[factor].iloc[0] for factor in results.factors}
         rest = {status: counts.get(status, 0) for status in STATUSES[1:]} | {"configuration": name}
         values, seeds = finished[results.metrics].to_numpy(float), finished["seed"].to_numpy()
-        present, own = ~np.isnan(values), {}
+        present, own = ~np.isnan(values), dict[int, dict[str, object]]()
         # Nearly always all the metrics come from the same seeds, and are done in one go.
         for pattern in np.unique(present.T, axis=0) if values.size else ():
             if pattern.any():

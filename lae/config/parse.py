@@ -5,7 +5,7 @@ import functools
 import inspect
 import json
 import pkgutil
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -13,7 +13,6 @@ from lae.config import options as o
 from lae.config.spec import GROUPS, RunSpec, Settings, Values, as_typed
 from lae.errors import LaeError, cause
 
-T = TypeVar("T")
 STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 # The groups that take any callable, with the arguments that the engine passes to it.
 CALLABLE_GROUPS = {"architecture": {"features": 0, "k": 0}, "objective": {}}
@@ -61,7 +60,7 @@ def _adapter(schema: type) -> TypeAdapter[Any]:
     return TypeAdapter(tuple[schema], config=STRICTNESS)  # type: ignore[valid-type]
 
 
-def _checked(schema: type[T], values: dict[str, Any], prefix: str = "") -> T:
+def _checked(schema: type, values: dict[str, Any], prefix: str = "") -> Any:
     try:
         return _adapter(schema).validate_python([values])[0]
     except ValidationError as error:

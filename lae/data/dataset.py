@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import psutil
 
-from lae import pca
 from lae.data.mnist import Mnist
 from lae.data.rows import Preprocess, Rows, Scaling, mean_and_variance
 from lae.data.source import Reader, Source, spans
 from lae.data.splits import Split
 from lae.errors import LaeError
+from lae.pca import Pca, from_covariance, from_gram
 
 MAX_SMALLER_SIDE = 16_384  # exact PCA takes time cubic in the smaller of rows and features
 
@@ -31,7 +31,7 @@ class Dataset:
     test: Rows
     mean: np.ndarray  # of the training rows
     moments: dict[str, Moments]  # of "train" and "test"; empty for wide data
-    pca: pca.Pca
+    pca: Pca
     test_error_by_k: np.ndarray  # PCA's squared error for a test row, on average, at k = 0, 1, ...
     fingerprint: str
     notes: tuple[str, ...]
@@ -51,11 +51,11 @@ class Dataset:
         }
 
     @cached_property
-    def uncentred_pca(self) -> pca.Pca:
+    def uncentred_pca(self) -> Pca:
         """What a model without biases converges to when its input is not centred."""
         if not self.moments:
-            return pca.from_gram(self.train.column_blocks, self.pca.axes.shape[1])
-        return pca.from_covariance(self.moments["train"].covariance + np.outer(self.mean, self.mean))
+            return from_gram(self.train.column_blocks, self.pca.axes.shape[1])
+        return from_covariance(self.moments["train"].covariance + np.outer(self.mean, self.mean))
 
 
 def read(reader: Reader, subset: bool) -> Source:
@@ -84,7 +84,7 @@ def prepare(source: Source, split: Split, how: Preprocess, largest_k: int) -> Da
     scaled_mean = scaling.apply(mean)
 
     if d > n:
-        moments, reference = {}, pca.from_gram(centred_train.column_blocks, largest_k)
+        moments, reference = {}, from_gram(centred_train.column_blocks, largest_k)
         energy, along_axes = 0.0, np.zeros(reference.axes.shape[1])
         for block in centred_test.row_blocks():
             energy += float(np.vdot(block, block)) / len(test)
@@ -92,7 +92,7 @@ def prepare(source: Source, split: Split, how: Preprocess, largest_k: int) -> Da
     else:
         centred = {"train": _moments(centred_train), "test": _moments(centred_test)}
         moments = {part: replace(own, mean=own.mean + scaled_mean) for part, own in centred.items()}
-        reference = pca.from_covariance(moments["train"].covariance)
+        reference = from_covariance(moments["train"].covariance)
         scatter = centred["test"].covariance + np.outer(centred["test"].mean, centred["test"].mean)
         energy, along_axes = np.trace(scatter), (reference.axes * (scatter @ reference.axes)).sum(axis=0)
 
@@ -133,7 +133,7 @@ def _fingerprint(source: Source, train: np.ndarray, test: np.ndarray) -> str:
     described = source.values.shape, source.values.dtype.str, source.names, source.image_shape, source.full_scale
     digest = hashlib.sha256(repr((described, len(train))).encode())
     for span in spans(*source.values.shape):
-        digest.update(np.ascontiguousarray(source.values[span]))
+        digest.update(np.ascontiguousarray(source.values[span]).data)
     for array in (train, test) if source.labels is None else (train, test, source.labels):
         digest.update(array.tobytes())
     return digest.hexdigest()[:16]

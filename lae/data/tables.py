@@ -149,8 +149,10 @@ def _cut_into_cells(path: Path) -> tuple[str, int, Iterator[Batch]]:
     for number, line in enumerate(above, 1):
         if sum(bool(NUMBER.fullmatch(cell.strip())) for cell in line.split(delimiter)) > 1:
             raise LaeError(f"line {number} looks like data, but has another number of columns than the lines below")
-    reader = connection.execute(f"FROM read_csv(?, {options})", [pattern]).to_arrow_reader(BATCH_ROWS)
-    return delimiter, sum(map(bool, above)), filter(lambda batch: len(batch[0]), map(_without_empty_rows, reader))
+    reader: pa.RecordBatchReader = connection.execute(f"FROM read_csv(?, {options})", [pattern]).to_arrow_reader(
+        BATCH_ROWS
+    )
+    return delimiter, sum(map(bool, above)), (batch for batch in map(_without_empty_rows, reader) if len(batch[0]))
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> Batch:

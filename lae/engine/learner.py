@@ -53,7 +53,7 @@ class Learner:
     @torch.enable_grad()
     def gradient(self, shares: Iterable[tuple[float, Batch]]) -> tuple[float, list[Tensor]]:
         """The objective and its gradient, by autograd."""
-        total, gradients = 0.0, []
+        total, gradients = 0.0, list[Tensor]()
         for share, batch in shares:
             loss = self.loss(self.model, batch) * share
             own = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)

@@ -68,8 +68,10 @@ class Mlp(nn.Module):
 
 
 def construct(architecture: o.Architecture, features: int, k: int) -> Autoencoder:
-    if not isinstance(architecture, o.Custom):
-        return (Linear if isinstance(architecture, o.Linear) else Mlp)(features, k, **vars(architecture))
+    if isinstance(architecture, o.Linear):
+        return Linear(features, k, architecture.tied, architecture.bias)
+    if isinstance(architecture, o.Mlp):
+        return Mlp(features, k, architecture.widths, architecture.activation)
     model = pkgutil.resolve_name(architecture.target)(features=features, k=k, **architecture.options)
     if not (isinstance(model, nn.Module) and hasattr(model, "encode") and hasattr(model, "decode")):
         raise LaeError(f"{architecture.target} must give a torch.nn.Module that has encode(x) and decode(code)")
@@ -77,7 +79,7 @@ def construct(architecture: o.Architecture, features: int, k: int) -> Autoencode
 
 
 def pca_model(axes: np.ndarray, mean: np.ndarray) -> Linear:
-    model = Linear(*axes.shape, tied=True, bias=True).double()
+    model = Linear(len(axes), axes.shape[1], tied=True, bias=True).double()
     model.become_pca(axes, mean)
     return model
 

@@ -99,11 +99,11 @@ def _serve(connection: Connection, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
     threading.Thread(target=_die_with_launcher, daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
-        held = None
+        data, runs, seconds = connection.recv()
         while True:
-            data, runs, seconds = connection.recv()
-            held = data or held
-            connection.send(advance_here(held, runs, seconds, threads))
+            connection.send(advance_here(data, runs, seconds, threads))
+            other, runs, seconds = connection.recv()
+            data = other or data
 
 
 def _die_with_launcher() -> None:

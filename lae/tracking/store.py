@@ -120,13 +120,13 @@ class Store:
         return found.experiment_id if found else None
 
     def create_experiment(self, name: str) -> str:
-        artifacts = self.location.artifacts and self.location.artifacts.as_uri()
+        artifacts = self.location.artifacts.as_uri() if self.location.artifacts else None
         with self.guard():
             return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
     def search(self, kind: str, *conditions: str, experiment_id: str | None = None) -> list[StoredRun]:
         """Oldest first, in one experiment or in all."""
-        found, token = {}, None
+        found, token = dict[str, StoredRun](), None
         query = " AND ".join([has_tag(names.KIND, kind), *conditions])
         with self.guard():
             experiments = [experiment_id] if experiment_id else list(self._experiment_ids())

@@ -1,6 +1,7 @@
 """Final results side by side."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +25,9 @@ def against_factor(runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Se
     for axes, metric in zip(all_axes, metrics, strict=True):
         for name, own in runs.dropna(subset=metric).groupby("series", sort=False):
             look, means = looks[name], own.groupby("place")[metric].mean()
-            axes.plot(own["place"] + shifts[name], own[metric], **look | {"linestyle": ""}, markersize=3.5, alpha=0.65)
-            joined = {"marker": "_", "label": None} | ({} if numeric else {"linestyle": ""})
-            axes.plot(means.index + shifts[name], means, **look | joined, linewidth=1, markersize=11)
+            axes.plot(own["place"] + shifts[name], own[metric], **look, linewidth=0, markersize=3.5, alpha=0.65)
+            joined: dict[str, Any] = {**look, "marker": "_", "label": None, "linewidth": int(numeric)}
+            axes.plot(means.index + shifts[name], means, **joined, markersize=11)
         if (floor := FLOORS.get(metric)) in runs:
             marks = runs.dropna(subset=floor).drop_duplicates(["place", floor])
             label = "the model's optimum" if str(floor).startswith("floor/") else "PCA"
@@ -50,7 +51,7 @@ def encoder_against_decoder(runs: pd.DataFrame, configurations: pd.DataFrame) ->
     figure, all_axes = style.panels(len(across), size=(4, 3.2))
     for axes, metric in zip(all_axes, across, strict=True):
         for name, own in runs.groupby(runs["configuration"].map(names), sort=False):
-            axes.plot(own[metric], own[encoder], **looks[name] | {"linestyle": ""}, markersize=4, alpha=0.7)
+            axes.plot(own[metric], own[encoder], **looks[name], linewidth=0, markersize=4, alpha=0.7)
         axes.set(xlabel="decoder's " * (metric == decoder) + title(metric), ylabel=title(encoder))
         if metric == decoder:
             span = [runs[[decoder, encoder]].min(axis=None), runs[[decoder, encoder]].max(axis=None)]

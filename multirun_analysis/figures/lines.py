@@ -13,10 +13,9 @@ CEILINGS = {"_deg": 90.0, "axes/distance": 1.0, "prefix_overlap": 1.0}
 
 
 def drawn_interval(estimates: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series]:
-    """Where the interval leaves the values that the metric can take, it is cut at the furthest seed."""
+    """Cut to the values that the metric can take, and short of 0, which a logarithmic axis cannot show."""
     ceiling = next((limit for ending, limit in CEILINGS.items() if metric.endswith(ending)), np.inf)
-    low, high = estimates["ci_low"], estimates["ci_high"]
-    return low.mask(low <= 0, estimates["min"]), high.mask(high > ceiling, estimates["max"])
+    return np.maximum(estimates["ci_low"], estimates["min"] / 2), estimates["ci_high"].clip(upper=ceiling)
 
 
 def panel_factor(configurations: pd.DataFrame) -> str | None:
@@ -49,7 +48,7 @@ def bands(
     for axes, (level, family) in zip(all_axes, shown, strict=True):
         for name in family.index:
             line, look = lines[name], looks[names[name]]
-            axes.plot(line[along], line["mean"], **look | {"marker": "o" if len(line) == 1 else ""}, linewidth=1.3)
+            axes.plot(line[along], line["mean"], **look, linewidth=1.3, markersize=5 * (len(line) == 1))
             if look["color"] != style.GREY:
                 axes.fill_between(line[along], *drawn_interval(line, metric), color=look["color"], alpha=0.18, lw=0)
         levels = [] if floors is None else floors.reindex(family.index).dropna().round(14).unique()

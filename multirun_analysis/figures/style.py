@@ -18,7 +18,7 @@ T = TypeVar("T")
 # Okabe and Ito's colours, which the colour-blind can tell apart. Black is kept for PCA.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "osD^vP"
-DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)))
+DASHES = ("-", "--")
 GREY = "#BBBBBB"
 MOST_SERIES = 12
 MOST_PANELS = 8

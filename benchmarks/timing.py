@@ -1,0 +1,66 @@
+"""Times a whole process, from its start to its end, and watches the memory of all that it starts."""
+
+import contextlib
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+
+@dataclass
+class Timing:
+    seconds: float = 0
+    resident_gb: float = 0  # summed over the processes, so shared libraries count more than once
+    own_gb: float = 0  # the same, less what is mapped from files
+    output: str = ""
+
+
+@contextlib.contextmanager
+def empty_folder() -> Iterator[Path]:
+    # Beside the checkout, because the temporary folder may be memory.
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=Path(__file__).parents[1]) as folder:
+        yield Path(folder)
+
+
+def timed(arguments: str, folder: Path | None = None, status: int = 0) -> Timing:
+    """Run `python ARGUMENTS`, by default in an empty folder."""
+    if folder is None:
+        with empty_folder() as fresh:
+            return timed(arguments, fresh, status)
+    timing, ended = Timing(), threading.Event()
+    environment = {key: value for key, value in os.environ.items() if key != "MLFLOW_TRACKING_URI"}
+    command, started = [sys.executable, *shlex.split(arguments)], time.perf_counter()
+    process = psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    def watch() -> None:
+        while not ended.wait(0.25):
+            with contextlib.suppress(psutil.Error):
+                sizes = [member.memory_info() for member in (process, *process.children(recursive=True))]
+                timing.resident_gb = max(timing.resident_gb, sum(size.rss for size in sizes) / 1e9)
+                timing.own_gb = max(timing.own_gb, sum(size.rss - getattr(size, "shared", 0) for size in sizes) / 1e9)
+
+    threading.Thread(target=watch, daemon=True).start()
+    timing.output = process.communicate()[0].decode()
+    timing.seconds = time.perf_counter() - started
+    ended.set()
+    if process.returncode != status:
+        sys.exit(f"python {arguments} ended with status {process.returncode}:\n{timing.output[-3000:]}")
+    return timing
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

@@ -1,0 +1,2 @@
+_target_: my_models.denoising
+noise: 0.2

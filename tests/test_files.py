@@ -1,0 +1,144 @@
+import gzip
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import planned, table
+from PIL import Image
+from sklearn.decomposition import PCA
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
+
+from lae.data.files import File
+from lae.data.mnist import Mnist
+from lae.errors import LaeError
+
+FRAME = pd.DataFrame(np.round(table(30, 4), 4), columns=["height", "weight", "age", "pulse rate"])
+DIALECTS = [
+    {},
+    {"sep": "\t"},
+    {"sep": ";"},
+    {"sep": ";", "decimal": ","},
+    {"sep": "\t", "decimal": ","},
+    {"decimal": ","},
+    {"quoting": 1},
+]
+HABITS = {
+    "plain": lambda lines, _: lines,
+    "title": lambda lines, _: ["Patients, spring 2024", "", *lines],
+    "padded title": lambda lines, sep: ["Patients" + sep * lines[0].count(sep), *lines],
+    "empty rows": lambda lines, _: [*lines[:5], "", "", *lines[5:], ""],
+    "padded empty rows": lambda lines, sep: [*lines[:5], sep * lines[0].count(sep), *lines[5:]],
+    "capitals": lambda lines, _: [line.upper() for line in lines],
+}
+
+
+def read(text, name="table.csv", **options):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return File(name, **options).read()
+
+
+@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("dialect", DIALECTS, ids=str)
+def test_a_table_however_it_was_saved(dialect, habit):
+    for header, index, windows in itertools.product([True, False], repeat=3):
+        if dialect == {"decimal": ","} and habit.startswith("padded") and not header:
+            continue  # the habit would count the decimal commas too
+        lines = HABITS[habit](FRAME.to_csv(header=header, index=index, **dialect).splitlines(), dialect.get("sep", ","))
+        source = read("\ufeff" * windows + ("\r\n" if windows else "\n").join(lines) + "\n")
+        np.testing.assert_array_equal(source.values, FRAME, err_msg=str((header, index, windows)))
+        assert [name.lower() for name in source.names] == list(FRAME) * header
+
+
+def test_every_format_gives_the_same_rows():
+    values, labelled = FRAME.to_numpy(), FRAME.assign(Label=list("abc") * 10)
+    labelled.iloc[::-1].iloc[::-1].set_axis(np.arange(30) ** 2).to_parquet("t.parquet")
+    Path("t[1].TSV.gz").write_bytes(gzip.compress(labelled.to_csv(sep="\t").encode()))
+    np.savez("t.npz", X=values, y=labelled["Label"].to_numpy(str))
+    np.save("t.npy", np.asfortranarray(values))
+    np.save("indexed.npy", np.column_stack([np.arange(30), values]))
+    np.savetxt("t.txt", values)
+    pd.DataFrame(values).to_csv("numbered.csv", index=False)
+    for name in ("t.parquet", "t[1].TSV.gz", "t.npz", "t.npy", "indexed.npy", "t.txt", "numbered.csv"):
+        source = File(name).read()
+        np.testing.assert_array_equal(source.values, values, err_msg=name)
+        assert name not in ("t.parquet", "t[1].TSV.gz", "t.npz") or source.labels.tolist() == labelled["Label"].tolist()
+
+
+def test_ids_are_left_out_and_said_to_be():
+    text = FRAME.assign(
+        CustomerID=[f"c{i}" for i in range(30)], number=np.random.default_rng(0).permutation(30), paid=1.5
+    ).to_csv(index=False)
+    source = read(text, exclude=("AGE",), label="Paid")
+    assert source.names == ("height", "weight", "pulse rate")
+    assert (
+        "Label: paid. Left out: age (excluded), CustomerID (looks like a row index or an id), number ("
+        in source.notes[-1]
+    )
+    assert "number" in read(text, keep=("number",)).names
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a,b\n1,2\n3,\n5,6\n", "row 2, column 'b' is empty"),
+        ("a,b\n1,2\n3,4\n5,inf\n", "row 3, column 'b' holds 'inf'"),
+        ("a,b\n1,2\nn/a,4\n5,6\n", "row 2, column 'a' holds 'n/a'"),
+        ("a,b\n1,red\n3,blue\n", "row 1, column 'b' holds 'red'.*dataset.exclude"),
+        ("a;b\n1,5;2\n1.200;4\n5;6\n", "row 2, column 'a' holds '1.200'"),
+        ('a,b\n"1,200",2\n"3,400",4\n', "decimals or thousands"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "columns"),
+        ("1,2\n3,4\n5,6,7\n8,9,1\n2,3,4\n", "columns"),
+        ("a,a\n1,2\n3,4\n", "more than one column is named 'a'"),
+        (",".join(map(str, range(2001, 2011))) + "\n" + "3,1,4,1,5,9,2,6,5,3\n" * 4, "dataset.header"),
+        ("a,b\n", "no rows"),
+        ("", "no rows"),
+        ("größe,b\n1,2\n".encode("latin1"), "UTF-8"),
+        (bytes(range(256)) * 4, "UTF-8"),
+    ],
+)
+def test_a_bad_table_is_refused_with_the_place(text, words):
+    with pytest.raises(LaeError, match=f"table.csv: .*{words}"):
+        read(text)
+
+
+def test_bad_arrays():
+    values = table()
+    values[6, 2] = np.nan
+    np.save("nan.npy", values)
+    np.save("flat.npy", values[0])
+    Path("cut.npy").write_bytes(Path("nan.npy").read_bytes()[:500])
+    for name, words in {
+        "nan.npy": "row 7, column '2' holds nan",
+        "flat.npy": "shaped",
+        "cut.npy": "cut.npy",
+        "no.npy": "no such",
+    }.items():
+        with pytest.raises(LaeError, match=words):
+            File(name).read()
+
+
+def test_a_folder_of_images():
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 5, 6, 3), np.uint8)
+    for image, name in zip(pixels, ["cat/a.png", "cat/b.PNG", "dog/a.bmp", "dog/b.png"], strict=True):
+        Path("images", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path("images", name))
+    source = File("images").read()
+    assert np.array_equal(source.values.reshape(4, *source.image_shape), pixels)
+    assert source.labels.tolist() == ["cat", "cat", "dog", "dog"]
+    Image.new("RGB", (9, 9)).save("images/dog/c.png")
+    with pytest.raises(LaeError, match=r"dog/c\.png is 9×9"):
+        File("images").read()
+
+
+def test_a_kaggle_style_table_has_scikit_learns_eigenvalues():
+    digits = Mnist("MNIST").read_subset()
+    frame = pd.DataFrame(digits.values[:3000]).add_prefix("pixel")
+    pd.concat([pd.Series(digits.labels[:3000], name="label"), frame], axis=1).to_csv("train.csv", index=False)
+    data = planned("dataset=file dataset.path=train.csv preprocess=standardize k=2")[0].data
+    rows = StandardScaler().fit_transform(train_test_split(frame.to_numpy(float), test_size=0.2, random_state=42)[0])
+    expected = PCA(50, svd_solver="full").fit(rows).explained_variance_ * (1 - 1 / len(rows))
+    np.testing.assert_allclose(data.pca.eigenvalues[:50], expected, rtol=1e-10)
+    assert len(set(data.train.labels)) == 10
