@@ -71,7 +71,7 @@ def summarize(results: Results) -> pd.DataFrame:
                 block = values[pattern][:, at]
                 found = _statistics(block, [higher_is_better(results.metrics[column]) for column in at])
                 found["best_seed"] = seeds[pattern][(block == found["best"]).argmax(axis=0)]
-                own |= {column: {key: found[key][i] for key in found} for i, column in enumerate(at)}
+                own |= {int(column): {key: found[key][i] for key in found} for i, column in enumerate(at)}
         described = {results.metrics[column]: own[column] for column in sorted(own)} or {"loss/test": {"n": 0}}
         rows += [levels | {"metric": metric} | found | rest for metric, found in described.items()]
     return pd.DataFrame(

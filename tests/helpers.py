@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from hydra import initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
+from threadpoolctl import threadpool_limits
 
 from lae.config import CONFIG_DIR
 from lae.engine.loop import advance
@@ -22,6 +24,10 @@ from lae.progress import Progress, from_npz
 from lae.sweep import grid
 from lae.sweep.launch import launch
 from lae.sweep.plan import plan
+
+# As in a worker: the tests run side by side, and threads would only wait for each other.
+torch.set_num_threads(1)
+threadpool_limits(1)
 
 ROOT = Path(__file__).parents[1]
 needs_mnist = pytest.mark.skipif(

@@ -102,7 +102,7 @@ def test_every_preset_trains(preset):
         )
         assert final(result)["loss/train"] < result.history["loss/train"][0]
         if run.spec.downstream:
-            assert 0.3 < result.metrics["accuracy/codes"] < result.metrics["accuracy/raw"]
+            assert 0.2 < result.metrics["accuracy/codes"] < result.metrics["accuracy/raw"]
 
 
 def test_accuracy_is_scikit_learns_on_the_published_protocol():

@@ -39,7 +39,7 @@ def test_what_few_seeds_cannot_give_is_empty():
     assert describe([0.1] * 3).iloc[0][["mean", "std"]].tolist() == [0.1, 0]
 
 
-@pytest.mark.parametrize(("n", "on_skewed_data"), [(3, 0.83), (5, 0.82), (10, 0.84)])
+@pytest.mark.parametrize(("n", "on_skewed_data"), [(3, 0.84), (5, 0.82), (10, 0.84)])
 def test_coverage(n, on_skewed_data):
     def coverage(draws, truth):
         found = describe(draws)

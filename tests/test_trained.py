@@ -15,7 +15,7 @@ from lae.errors import LaeError
 from lae.progress import Progress, from_npz
 from lae.trained import TrainedRun, load_run
 
-LINE = "dataset=line architecture=untied optimizer.lr=0.03 epochs=1000 batch_size=null"
+LINE = "dataset=line optimizer.lr=0.03 epochs=1000 batch_size=null"
 FRAME = pd.DataFrame(table() * 500 + 1e4, columns=["=a", *"bcdefgh"])
 
 

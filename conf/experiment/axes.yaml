@@ -17,5 +17,5 @@ hydra:
         optimizer.lr: 20
         objective: rotation
         schedule: constant
-        batch_size: "null"
+        batch_size: null
         epochs: 1500

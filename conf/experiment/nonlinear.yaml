@@ -14,5 +14,5 @@ hydra:
     cases:
       - architecture: tied
       - architecture: mlp
-        architecture.widths: "[32]"
+        architecture.widths: [32]
         architecture.activation: tanh

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 class GridSweeperConfig:
     _target_: str = "hydra_plugins.lae_sweeper.GridSweeper"
     params: dict[str, str] | None = None  # the grid, as for Hydra's basic sweeper
-    cases: list[dict[str, str]] | None = None  # several grids, each laid over `params`
+    cases: list[Any] | None = None  # several grids, each laid over `params`
 
 
 class GridSweeper(Sweeper):

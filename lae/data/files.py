@@ -1,6 +1,8 @@
 """The user's own data: a table, an array or a folder of images."""
 
+import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,7 +41,7 @@ class File:
             else:
                 source = self._read_table(path, wanted)
             source.require_finite()
-        except (LaeError, OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        except (LaeError, OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise LaeError(f"{path}: {cause(error)}") from error
         rows, features = source.values.shape
         return replace(source, notes=(f"Read {path}: {rows:,} rows of {features:,} features.", *source.notes))
@@ -57,10 +59,14 @@ class File:
             else:
                 raise LaeError("give a .csv, .tsv (also .gz), .parquet, .npy or .npz file, or a folder of images")
             return table.to_source(wanted if table.named else replace(wanted, exactly=()))
-        except (duckdb.Error, OSError) as error:
-            raise LaeError(
-                f"it is not UTF-8 text with the same number of columns in each row ({cause(error)})"
-            ) from error
+        except UnicodeDecodeError as error:
+            raise LaeError("it is not UTF-8 text: save it again as CSV in UTF-8") from error
+        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError
+            if "CSV" not in str(error):
+                raise LaeError(cause(error)) from error
+            line = re.search(r"Original Line: (.{0,60})", str(error))
+            where = f", as in the line {line[1]!r}" if line else ""
+            raise LaeError(f"its rows differ in their number of columns, or a quote is not closed{where}") from error
 
 
 def _read_array(path: Path, wanted: Wanted) -> Source:

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import re
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from platformdirs import user_cache_path
 
 from lae.data.columns import Wanted, describe
 from lae.data.source import Source, collect
@@ -125,34 +127,41 @@ def open_delimited(path: Path, header: bool | None, decimal: str | None) -> Tabl
 
 
 def _cut_into_cells(path: Path) -> tuple[str, int, Iterator[Batch]]:
+    """The delimiter, the number of lines above the table, and its cells as text."""
+    folder = tempfile.TemporaryDirectory(prefix="text-", dir=user_cache_path("lae", ensure_exists=True))
+    clean = Path(folder.name, "table")
+    # DuckDB refuses mixed line ends, and takes a blank line for a row.
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as original:
+        lines = (str(line) for line in original if not line.isspace())
+        top = list(itertools.islice(lines, 50))
+        with clean.open("w", encoding="utf-8", newline="\n") as copy:
+            copy.writelines(itertools.chain(top, lines))
+    if not top:
+        raise LaeError("there are no rows of data")
+
     connection = duckdb.connect()
     connection.execute("SET enable_progress_bar = false")
-    # DuckDB takes a path for a pattern.
-    pattern = re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve()))
-    options = "header=false, all_varchar=true, sample_size=2048, compression=" + (
-        "'gzip'" if (packed := path.suffix.lower() == ".gz") else "'none'"
-    )
-    sample = connection.execute(f"FROM read_csv(?, {options}) LIMIT 50", [pattern]).fetchall()
+    options = "header=false, all_varchar=true, comment='', sample_size=2048"
+    sniff = "SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv(?, {})"
+    [(delimiter, skipped, columns)] = connection.execute(sniff.format(options), [str(clean)]).fetchall()
     # Decimal commas can outvote the real delimiter, and one ragged row makes DuckDB settle for a single column.
-    last = next((row for row in reversed(sample) if any(row)), ())
-    for mark in ";\t, " if len(last) == 1 else ";\t":
-        if any(re.search(rf"\d{mark}[-+]?\d", cell or "") for cell in last) and all(
-            len(last) == 1 or re.search(rf"\d{mark}", " ".join(filter(None, row))) for row in sample[-3:] if any(row)
-        ):
+    for mark in ";\t, " if columns == 1 else ";\t" if delimiter == "," else "":
+        if all(re.search(rf"\d{mark}[-+]?\d", line) for line in top[-2:] if re.search(r"\d", line)) and mark in top[-1]:
             options += f", delim='{mark}'"
+            [(delimiter, skipped, _)] = connection.execute(sniff.format(options), [str(clean)]).fetchall()
             break
-    sniffed = connection.execute(f"SELECT Delimiter, SkipRows FROM sniff_csv(?, {options})", [pattern]).fetchone()
-    assert sniffed is not None
-    delimiter, skipped = sniffed
-    with (gzip.open if packed else open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        above = [str(line).strip() for line in itertools.islice(file, skipped)]
-    for number, line in enumerate(above, 1):
+    for line in top[:skipped]:
         if sum(bool(NUMBER.fullmatch(cell.strip())) for cell in line.split(delimiter)) > 1:
-            raise LaeError(f"line {number} looks like data, but has another number of columns than the lines below")
-    reader: pa.RecordBatchReader = connection.execute(f"FROM read_csv(?, {options})", [pattern]).to_arrow_reader(
-        BATCH_ROWS
-    )
-    return delimiter, sum(map(bool, above)), (batch for batch in map(_without_empty_rows, reader) if len(batch[0]))
+            raise LaeError(f"the line {line.strip()[:60]!r} has another number of columns than the lines below it")
+
+    def batches() -> Iterator[Batch]:
+        with folder, connection:
+            result = connection.sql(f"FROM read_csv(?, {options})", params=[str(clean)])
+            for batch in map(_without_empty_rows, result.to_arrow_reader(BATCH_ROWS)):
+                if len(batch[0]):
+                    yield batch
+
+    return delimiter, skipped, batches()
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> Batch:

@@ -87,23 +87,12 @@ def penalised(penalties: Tensor) -> Loss:
     return loss
 
 
-def nested(balance: float) -> Loss:
-    """The mean over j of the error with the first j units alone (Oftadeh et al., 2020).
-
-    That is the same for (aEᵢ, Dᵢ / a) at any a, and untied units drift along that valley until training stalls.
-    The term `balance` · ‖E − Dᵀ‖², which is 0 at PCA's solution, holds them at a = 1.
-    """
-
-    def loss(model: Linear, batch: Batch) -> Tensor:
-        of, (k, d) = terms(model, batch), model.encoder.shape
-        used = torch.arange(k, 0, -1).to(of.cross) / k
-        both_used = torch.minimum(used, used[:, None])
-        error = of.target - 2 * (used * of.cross).sum() + (of.codes * of.gram * both_used).sum()
-        return (
-            error if model.decoder is None else error + balance * (model.encoder - model.decoder).square().sum()
-        ) / d
-
-    return loss
+def nested(model: Linear, batch: Batch) -> Tensor:
+    """The mean over j of the error with the first j units alone (Oftadeh et al., 2020)."""
+    of, (k, d) = terms(model, batch), model.encoder.shape
+    used = torch.arange(k, 0, -1).to(of.cross) / k
+    both_used = torch.minimum(used, used[:, None])
+    return (of.target - 2 * (used * of.cross).sum() + (of.codes * of.gram * both_used).sum()) / d
 
 
 def rotation(model: Linear, batch: Batch) -> Tensor:
@@ -117,6 +106,21 @@ def rotation(model: Linear, batch: Batch) -> Tensor:
     return (of.error() - turn) / model.encoder.shape[1]  # A is skew, so `turn` is 0 and only its gradient counts
 
 
+def balanced(loss: Loss, strength: float) -> Loss:
+    """Add `strength` · ‖E − Dᵀ‖² for untied weights, which is 0 at PCA's solution.
+
+    Without it, `nested` drifts along (aEᵢ, Dᵢ / a) until it stalls, and `rotation` stops at codes that are
+    uncorrelated on axes that are not orthogonal.
+    """
+
+    def with_balance(model: Linear, batch: Batch) -> Tensor:
+        if model.decoder is None:
+            return loss(model, batch)
+        return loss(model, batch) + strength * (model.encoder - model.decoder).square().sum() / model.encoder.shape[1]
+
+    return with_balance
+
+
 def build(objective: o.Objective, k: int, kth_eigenvalue: float) -> Loss:
     match objective:
         case o.Mse():
@@ -126,8 +130,8 @@ def build(objective: o.Objective, k: int, kth_eigenvalue: float) -> Loss:
         case o.NonuniformL2(strength):
             return penalised(torch.arange(1, k + 1, dtype=torch.float64) / k * strength * kth_eigenvalue)
         case o.Nested():
-            return nested(kth_eigenvalue / k)
+            return balanced(nested, kth_eigenvalue)
         case o.Rotation():
-            return rotation
+            return balanced(rotation, kth_eigenvalue)
         case o.Custom(target):
             return pkgutil.resolve_name(target)(**objective.options)

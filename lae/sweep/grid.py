@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from lae.config.parse import parse
-from lae.config.spec import GROUPS, RunSpec, Settings
+from lae.config.spec import GROUPS, RunSpec, Settings, as_typed
 from lae.errors import LaeError, cause
 from lae.sweep.launch import Request
 from lae.text import without_passwords
@@ -70,9 +70,9 @@ class Grid:
         """The overrides of each job. Each preset brings its own grid, and the command line wins over it."""
         given = self._axes(arguments)
         grids = [
-            self._axes([f"{key}={value}" for key, value in case.items()]) | given | preset
+            self._axes([f"{key}={as_typed(value)}" for key, value in case.items()]) | given | preset
             for preset, sweeper in self._presets(given)
-            for case in ({**(sweeper.params or {}), **case} for case in sweeper.cases or [{}])
+            for case in ((sweeper["params"] or {}) | case for case in sweeper["cases"] or [{}])
         ]
         if sum(math.prod(map(len, grid.values())) for grid in grids) > MAX_RUNS:
             raise LaeError(f"the grid has more than the limit of {MAX_RUNS:,} runs: split it into several sweeps")
@@ -83,10 +83,11 @@ class Grid:
 
     def _presets(self, given: Axes) -> Iterator[tuple[Axes, Any]]:
         if len(given.get("experiment", ())) < 2:
-            yield {}, self._master.hydra.sweeper
+            yield {}, OmegaConf.to_container(self._master.hydra.sweeper, resolve=True)
             return
         for line in given["experiment"]:
-            yield {"experiment": [line]}, self._loader.load_sweep_config(self._master, [line]).hydra.sweeper
+            sweeper = self._loader.load_sweep_config(self._master, [line]).hydra.sweeper
+            yield {"experiment": [line]}, OmegaConf.to_container(sweeper, resolve=True)
 
     def _axes(self, arguments: Sequence[str]) -> Axes:
         axes = {}

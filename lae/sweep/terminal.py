@@ -29,6 +29,7 @@ COLUMNS = {
     "pca/loss_test": ("PCA's", ".6g"),
     "decoder/angle_mean_deg": ("mean angle°", ".3g"),
     "decoder/angle_max_deg": ("max angle°", ".3g"),
+    "encoder/angle_mean_deg": ("encoder's mean°", ".3g"),
     "accuracy/codes": ("accuracy", ".4f"),
 }
 
@@ -71,6 +72,9 @@ class Terminal:
             configurations[run.planned.tags[names.CONFIGURATION]].append(run)
         varied = [key for key in factors.varying([run.spec.params for run in runs]) if key not in SEEDS] or ["k"]
         shown = [key for key in COLUMNS if any(key in outcome.metrics for outcome in outcomes.values())]
+        metrics = (outcome.metrics for outcome in outcomes.values())
+        if all(own.get("encoder/angle_mean_deg") == own.get("decoder/angle_mean_deg") for own in metrics):
+            shown = [key for key in shown if not key.startswith("encoder/")]
         table = Table(*varied, "n", *(COLUMNS[key][0] for key in shown), box=box.SIMPLE_HEAD, pad_edge=False)
         for members in configurations.values():
             results = [outcomes[run].metrics for run in members if outcomes[run].status == "finished"]
