@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import webbrowser
 
@@ -42,14 +43,20 @@ def serve(location: Location, port: int, browser: bool) -> None:
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     command += ["--no-serve-artifacts", "--uvicorn-opts", "--log-level warning"]
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
-    with Interrupts(), subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+    with (
+        Interrupts(),
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as server,
+    ):
         try:
             while server.poll() is None and not _is_listening(port):
                 time.sleep(0.1)
             if server.poll() is None:
                 _show(f"http://{HOST}:{port}/{page}", browser)
                 print("Ctrl-C stops it.", flush=True)
-            raise LaeError(f"MLflow's server ended with status {server.wait()}")
+            status = server.wait()
+            log.seek(0)
+            raise LaeError(f"MLflow's server ended with status {status}: {''.join(log.readlines()[-1:]).strip()}")
         except KeyboardInterrupt:
             pass
         finally:

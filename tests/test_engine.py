@@ -195,7 +195,7 @@ def test_the_defaults_train_well_on_the_default_data():
 
 @pytest.mark.parametrize("scale", [1, 1e-9, 1e6])
 def test_each_objective_reaches_its_known_optimum_at_any_scale(scale):
-    line = f"{dataset(table() * scale)} k=3 architecture=tied,untied,untied_bias"
+    line = f"{dataset(table() * scale)} k=3 architecture=tied,tied_bias,untied,untied_bias"
     [run, *_] = planned(line)
     eigenvalues, reference = run.data.pca.eigenvalues[:3], run.data.pca.axes[:, :3]
     shrunk = {
@@ -214,8 +214,8 @@ def test_each_objective_reaches_its_known_optimum_at_any_scale(scale):
         assert result.epoch < 10
         assert final(result)["decoder/angle_max_deg"] < 1e-4
         assert final(result)["loss/train"] == pytest.approx(result.metrics["pca/loss_train"], rel=1e-10, abs=0)
-    for result in train(f"{line} objective=rotation batch_size=null optimizer.lr=0.03 epochs=300 seed=1"):
-        assert result.metrics["axes/unit_angle_mean_deg"] < 0.5
+    for result in train(f"{line} objective=rotation batch_size=null optimizer=sgd optimizer.lr=0.3 epochs=300"):
+        assert result.metrics["axes/unit_angle_mean_deg"] < 0.01
 
 
 def test_uncentred_training_without_biases_ends_at_its_floor():

@@ -101,7 +101,11 @@ def rotation(model: Linear, batch: Batch) -> Tensor:
     With T the strict upper triangle of z zᵀ and A = (T − Tᵀ) / 2, E's gradient loses AE and D's loses DAᵀ.
     """
     of, weights = terms(model, batch), (model.encoder, model.decoder_rows)
-    upper = of.codes.detach().triu(1).to(model.encoder)
+    codes = of.codes.detach().to(model.encoder)
+    if model.code_bias is not None:  # a bias can take any value, and would skew the axes by as much
+        mean = model.encode((batch.mean if isinstance(batch, Covariance) else batch.mean(0)).to(codes)).detach()
+        codes = codes - mean.outer(mean)
+    upper = codes.triu(1)
     turn = sum((((upper - upper.T) / 2 @ weight.detach()) * weight).sum() for weight in weights)
     return (of.error() - turn) / model.encoder.shape[1]  # A is skew, so `turn` is 0 and only its gradient counts
 

@@ -1,7 +1,6 @@
 """The two ways in from Hydra: one job, or a whole grid."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from hydra.errors import CompactHydraException
 from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from lae.errors import LaeError
+from lae.errors import LaeError, exit_on_error
 from lae.sweep import grid
 from lae.sweep.identity import digest
 from lae.sweep.launch import launch
@@ -21,17 +20,18 @@ from lae.sweep.plan import plan
 BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 
 
-@contextmanager
-def _without_traceback() -> Iterator[None]:
+def run_job(config: DictConfig) -> float | None:
+    """A single run, or one job of a stock sweeper or launcher. Returns its test error, or nothing in a dry run."""
+    if HydraConfig.get().mode != RunMode.MULTIRUN:
+        with exit_on_error():
+            return _run_job(config)
     try:
-        yield
-    except (LaeError, OSError) as error:
+        return _run_job(config)
+    except (LaeError, OSError) as error:  # the launcher goes on to its other jobs
         raise CompactHydraException(f"Error: {error}") from None
 
 
-@_without_traceback()
-def run_job(config: DictConfig) -> float | None:
-    """A single run, or one job of a stock sweeper or launcher. Returns its test error, or nothing in a dry run."""
+def _run_job(config: DictConfig) -> float | None:
     hydra = HydraConfig.get()
     request = grid.request([grid.resolve(config, hydra.runtime.choices)], hydra, hydra.overrides.task, False)
     if hydra.mode == RunMode.MULTIRUN:
@@ -45,7 +45,7 @@ def run_job(config: DictConfig) -> float | None:
     return next((outcome.metrics["loss/test"] for outcome in launch(request)), None)
 
 
-@_without_traceback()
+@exit_on_error()
 def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
     expanded = grid.Grid(context.config_loader, config)
     jobs = expanded.jobs(arguments)

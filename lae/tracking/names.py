@@ -1,6 +1,6 @@
 """The names of what is stored. docs/storage.md says what each holds."""
 
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 FORMAT_VERSION = 1
 
@@ -36,4 +36,8 @@ def member(sweep_id: str) -> str:
 def experiment_page(experiment_id: str, sweep_id: str | None = None) -> str:
     """The UI's table of runs, in its model-training view, and narrowed to one sweep's members."""
     page = f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
-    return page if sweep_id is None else f"{page}&searchFilter=" + quote(f"tags.`{member(sweep_id)}` = 'true'")
+    if sweep_id is None:
+        return page
+    # In its default order, by date, the table folds the runs away under their parents.
+    view = {"searchFilter": f"tags.`{member(sweep_id)}` = 'true'", "orderByKey": "tags.`mlflow.runName`"}
+    return f"{page}&{urlencode(view, quote_via=quote)}&orderByAsc=true"
