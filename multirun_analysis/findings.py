@@ -97,7 +97,9 @@ def _shares(shares: pd.DataFrame, metric: str) -> Iterator[str]:
 def _agreement(agreement: pd.DataFrame) -> Iterator[str]:
     on_subspace, on_axes = (agreement[column] < AGREE_DEG for column in ("subspace_deg", "axes_deg"))
     verdicts = np.select(
-        [on_subspace & on_axes, on_subspace], ["the subspace and the axes", "the subspace but not the axes"], "neither"
+        [on_subspace & on_axes, on_subspace],
+        ["the subspace and the axes", "the subspace but not the axes"],
+        "neither the subspace nor the axes",
     )
     parts = [
         f"{verdict} for {'; '.join(own['configuration']) if len(own) <= 3 else counted(len(own), 'configuration')}"

@@ -1,0 +1,47 @@
+import re
+import shutil
+
+import pytest
+from helpers import ROOT, cli, request, runs_of
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, languages):
+    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh|python")], ids=lambda page: page.name)
+def test_a_pages_examples_run(page, store, folder):
+    shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True)
+    for language, block in blocks(page, "sh|python"):
+        for piece in [block] if language == "python" else block.splitlines():
+            code = piece.replace("RUN_ID", runs_of()[-1].info.run_id) if "RUN_ID" in piece else piece
+            if language == "python":
+                exec(code, {})
+            else:
+                line = code.removeprefix("python -m ").partition("#")[0]
+                cli(line + " epochs=2" * line.startswith("lae.train"))
+    assert {run.info.status for run in runs_of()} == {"FINISHED"}
+
+
+def test_the_presets_that_the_findings_name_are_all_the_presets():
+    named = set(re.findall(r"experiment=(\w+)", (ROOT / "docs/findings.md").read_text()))
+    assert named == {path.stem for path in (ROOT / "conf/experiment").iterdir()}
+    assert named == set(re.search(r"STUDY := (.*)", (ROOT / "Makefile").read_text())[1].split())
+    assert all(request(f"experiment={name}").name == name for name in named)
+
+
+def test_the_models_page_shows_the_example():
+    source = "".join(path.read_text() for path in (ROOT / "examples").rglob("*.*") if path.suffix in (".py", ".yaml"))
+    for _, block in blocks(ROOT / "docs/models.md", "py|yaml"):
+        assert block in re.sub(r' *""".*"""\n\n', "", source)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            assert anchor in [h.lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", target.read_text())]
