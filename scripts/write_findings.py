@@ -122,7 +122,9 @@ def all_figures() -> dict[str, Figure]:
     runs = preset("eigengap").finished
     return {
         "centring": angle_curves("centring"),
-        "eigengap": figures.eigenspectrum({"": (preset("eigengap").arrays(runs["run_id"].iloc[0])["eigenvalues"], runs)}),
+        "eigengap": figures.eigenspectrum(
+            {"": (preset("eigengap").arrays(runs["run_id"].iloc[0])["eigenvalues"], runs)}
+        ),
         "agreement": figures.agreement(seed_agreement(preset("axes"))),
     }
 

@@ -52,6 +52,21 @@ def test_a_table_however_it_was_saved(dialect, habit):
         assert [name.lower() for name in source.names] == list(FRAME) * header
 
 
+@pytest.mark.parametrize(
+    ("cells", "decimal"),
+    [
+        (["1,200", "−45,409.50", "7"], None),
+        (["1.200", "-45.409,5", "7"], None),
+        (["1\u202f200", "-45 409,5", "7"], None),
+        (["1,200", "-45409.5", "7"], "point"),
+        (["1.200", "-45409,5", "7"], "comma"),
+    ],
+)
+def test_thousands_separators(cells, decimal):
+    source = read("a;b\n" + "".join(f"{cell};2\n" for cell in cells), decimal=decimal)
+    assert source.values[:, 0].tolist() == [1200, -45409.5, 7]
+
+
 def test_every_format_gives_the_same_rows():
     values, labelled = FRAME.to_numpy(), FRAME.assign(Label=list("abc") * 10)
     labelled.iloc[::-1].iloc[::-1].set_axis(np.arange(30) ** 2).to_parquet("t.parquet")

@@ -1,5 +1,6 @@
 """Delimited text and Parquet. DuckDB finds the dialect and cuts the cells; here they become numbers."""
 
+import bisect
 import gzip
 import itertools
 import re
@@ -21,8 +22,10 @@ from lae.errors import LaeError
 
 BATCH_ROWS = 8192
 MAX_COLUMNS = 20_000
-NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?inf|nan|true|false)")
-MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+SPACES = " \u00a0\u202f"
+NUMBER = re.compile(rf"[-+−]?(\d[\d.,{SPACES}]*|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?inf|nan|true|false)")
+MAYBE_THOUSANDS = r"^\s*[-+−]?[1-9]\d{0,2},\d{3}\s*$"
+SURELY_THOUSANDS = r"^\s*[-+−]?[1-9]\d{0,2}((,\d{3})+(\.\d+|,\d{3})|(\.\d{3})+,\d+)\s*$"
 
 Batch = list[pa.Array]
 
@@ -33,24 +36,30 @@ class Table:
     named: bool  # if not, the names are the positions
     batches: Iterator[Batch]
     decimal: str = "."
+    grouped: bool = False  # whether the other mark is known to separate thousands
     notes: list[str] = field(default_factory=list)
 
     def numbers(self, cells: pa.Array) -> np.ndarray | None:
         """The cells as float64, with NaN for the empty ones, or None if one is not a number."""
-        if pa.types.is_temporal(cells.type):
-            return None
-        try:
-            if cells.type in (pa.string(), pa.large_string()):
-                cells = pc.utf8_trim_whitespace(cells)
-                if self.decimal == ",":
-                    if pc.any(pc.match_substring(cells, ".")).as_py():
-                        return None
-                    cells = pc.replace_substring(cells, ",", ".")
-                if pc.utf8_lower(cells[:1]).to_pylist() in (["true"], ["false"]):
-                    cells = cells.cast(pa.bool_())
-            return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return None
+        if cells.type not in (pa.string(), pa.large_string()):
+            return None if pa.types.is_temporal(cells.type) else _cast(cells)
+        cells = pc.utf8_trim_whitespace(cells)
+        if pc.utf8_lower(cells[:1]).to_pylist() in (["true"], ["false"]):
+            return _cast(cells, pa.bool_())
+        plain = self._parse(cells)
+        return self._parse(self._plain_digits(cells)) if plain is None else plain
+
+    def _plain_digits(self, text: pa.Array) -> pa.Array:
+        """Without a typographic minus or thousands separators. Those count only between groups of three digits."""
+        text = pc.replace_substring(text, "−", "-")
+        separator = f"[{',.'.replace(self.decimal, '') * self.grouped}{SPACES}]"
+        grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{self.decimal}]\d+)?$")
+        return pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
+
+    def _parse(self, text: pa.Array) -> np.ndarray | None:
+        if self.decimal == ".":
+            return _cast(text)
+        return None if pc.any(pc.match_substring(text, ".")).as_py() else _cast(pc.replace_substring(text, ",", "."))
 
     def to_source(self, wanted: Wanted) -> Source:
         head = next(self.batches, None)
@@ -86,7 +95,7 @@ class Table:
 
         if (values := self.numbers(cells)) is not None and usable(values):
             return values
-        row = next(row for row in range(len(cells)) if not usable(self.numbers(cells[: row + 1])))
+        row = bisect.bisect(range(len(cells)), False, key=lambda row: not usable(self.numbers(cells[: row + 1])))
         cell, name = cells[row].as_py(), self.names[column]
         fault = "is empty" if cell is None else f"holds {str(cell)!r}, which is not a finite number"
         mark = " with a decimal comma" * (self.decimal == "," and cell is not None)
@@ -94,6 +103,15 @@ class Table:
             f"row {rows_before + row + 1}, column {name!r} {fault}{mark}. "
             "Mend the value, or name the column in dataset.label or dataset.exclude."
         )
+
+
+def _cast(cells: pa.Array, *through: pa.DataType) -> np.ndarray | None:
+    try:
+        for kind in (*through, pa.float64()):
+            cells = cells.cast(kind, safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    return cells.to_numpy(zero_copy_only=False)
 
 
 def open_parquet(path: Path) -> Table:
@@ -120,10 +138,11 @@ def open_delimited(path: Path, header: bool | None, decimal: str | None) -> Tabl
     names = [cell or f"Unnamed: {at}" for at, cell in enumerate(rows[0])] if named else list(map(str, range(len(used))))
     body = ([batch[column] for column in used] for batch in batches)
     head = [head[column][titles + named :] for column in used]
-    decimal = decimal or _decimal_mark(head, names, delimiter)
+    grouped = bool(decimal) or any(pc.any(pc.match_substring_regex(cells, SURELY_THOUSANDS)).as_py() for cells in head)
+    decimal = decimal or _decimal_mark(head, names, delimiter, grouped)
     notes = [f"Skipped {skipped + titles} lines above the table."] * bool(skipped + titles)
     notes += ["The first row is data: there is no header."] * (not named)
-    return Table(names, named, itertools.chain([head], body), decimal, notes)
+    return Table(names, named, itertools.chain([head], body), decimal, grouped, notes)
 
 
 def _cut_into_cells(path: Path) -> tuple[str, int, Iterator[Batch]]:
@@ -203,16 +222,20 @@ def _rises(row: tuple[str, ...]) -> bool:
     return len(values) >= 8 and bool((np.diff(values) > 0).all())
 
 
-def _decimal_mark(head: Batch, names: list[str], delimiter: str) -> str:
+def _decimal_mark(head: Batch, names: list[str], delimiter: str, grouped: bool) -> str:
     doubtful = ""
     for name, column in zip(names, head, strict=True):
-        with_comma = column.filter(pc.match_substring_regex(column, r"^\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*$"))
+        with_comma = column.filter(
+            pc.match_substring_regex(column, rf"^\s*[-+−]?[\d.{SPACES}]*,\d+([eE][-+]?\d+)?\s*$")
+        )
         if len(with_comma) and not pc.all(pc.match_substring_regex(with_comma, MAYBE_THOUSANDS)).as_py():
             return ","
         doubtful = doubtful or (len(with_comma) and f"{with_comma[0].as_py()!r} in column {name!r}") or ""
+    if grouped:
+        return "."
     if doubtful and delimiter != ";":
         raise LaeError(
             f"the comma of {doubtful} could mark decimals or thousands: "
-            "set dataset.decimal=comma, or save the file without thousands separators"
+            "say which the decimal mark is with dataset.decimal=comma or dataset.decimal=point"
         )
     return "," if doubtful else "."
