@@ -44,6 +44,11 @@ def captured(units: np.ndarray, axes: np.ndarray) -> np.ndarray:
     return ((axes.T @ orthonormal_basis(units)) ** 2).sum(axis=1)
 
 
+def missed(captured: np.ndarray) -> np.ndarray:
+    """The axes, numbered from 1, that lie over 45° from the units' span."""
+    return np.flatnonzero(captured < 0.5) + 1
+
+
 def effective_rank(units: np.ndarray) -> float:
     """The exponential of the entropy of the singular values (Roy and Vetterli, 2007)."""
     values = np.linalg.svd(units, compute_uv=False)

@@ -42,7 +42,7 @@ def missed_directions(results: Results) -> pd.DataFrame:
     """The runs whose subspace holds less than half of some top-k principal direction, numbered from 1."""
     runs = with_subspace(results)
     stuck = runs[runs["axes/missed_directions"] > 0] if len(runs) else runs
-    missed = [(np.flatnonzero(results.arrays(run_id)["captured"] < 0.5) + 1).tolist() for run_id in stuck["run_id"]]
+    missed = [axes.missed(results.arrays(run_id)["captured"]).tolist() for run_id in stuck["run_id"]]
     return stuck[["configuration"]].assign(seed=seed_names(stuck), missed=missed)
 
 

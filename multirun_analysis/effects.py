@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
+from scipy.sparse.linalg import lsqr
 
+from lae.config.factors import label
 from multirun_analysis.load import Results
 from multirun_analysis.metrics import higher_is_better
 from multirun_analysis.statistics import half_width, seed_names
@@ -58,7 +60,7 @@ def _pairs(results: Results) -> Iterator[tuple[dict[str, Any], str, str]]:
     for factor in results.factors:
         others = [other for other in results.factors if other != factor]
         for _, family in configurations.groupby(others, sort=False) if others else [((), configurations)]:
-            given = " ".join(f"{other}={level}" for other in others if (level := family[other].iloc[0]) != "")
+            given = label(family[others].to_dict("records")[0], others) if others else ""
             levels = list(family[factor].items())
             pairs = itertools.combinations(levels, 2) if len(levels) <= ALL_PAIRS_UP_TO else itertools.pairwise(levels)
             for (first, a), (second, b) in pairs:
@@ -69,12 +71,7 @@ def _paired(a: np.ndarray, b: np.ndarray, higher_better: bool) -> dict[str, floa
     differences, n = b - a, len(a)
     mean, std = differences.mean(), (differences - differences[0]).std(ddof=1) if n > 1 else np.nan
     margin = half_width(std, n)
-    if n == 1:
-        p = np.nan
-    elif std <= 1e-12 * abs(mean):  # no noise, and so no test
-        p = float(mean == 0)
-    else:
-        p = stats.ttest_rel(b, a).pvalue
+    p = stats.ttest_rel(b, a).pvalue if std > 1e-12 * abs(mean) else np.nan  # no noise, and so no test
     b_above = stats.mannwhitneyu(b, a, method="asymptotic").statistic / n**2 if n > 1 else np.nan
     return {
         "n": n,
@@ -96,17 +93,20 @@ def variance_shares(results: Results, metrics: Sequence[str] | None = None) -> p
         runs = results.finished.dropna(subset=metric)
         if runs[metric].nunique() < 2:
             continue
-        rest = runs[metric] - runs[metric].mean()
-        total = (rest**2).sum()
+        rest = (runs[metric] - runs[metric].mean()).to_numpy()
+        rest, indicators = rest / np.linalg.norm(rest), []
         for source, keys in _sources(results.factors, runs).items():
-            explained = rest.groupby([runs[key] for key in keys]).transform("mean")
+            groups = runs.groupby(keys).ngroup().to_numpy()
+            indicators.append(sparse.coo_array((np.ones(len(runs)), (np.arange(len(runs)), groups))))
+            design = sparse.hstack(indicators, "csr")
+            explained = design @ lsqr(design, rest, atol=1e-14, btol=1e-14, iter_lim=10_000)[0]
             rest = rest - explained
-            rows.append({"metric": metric, "source": source, "share": (explained**2).sum() / total})
+            rows.append({"metric": metric, "source": source, "share": explained @ explained})
     return pd.DataFrame(rows, columns=["metric", "source", "share"])
 
 
 def _sources(factors: list[str], runs: pd.DataFrame) -> dict[str, list[str]]:
-    """Each source of variance, with the columns whose group means measure it."""
+    """Each source of variance, with the columns whose groups measure it."""
     sources = {factor: [factor] for factor in factors}
     if len(factors) > 1:
         sources["interactions"] = ["configuration"]

@@ -58,7 +58,7 @@ def _angles(summary: pd.DataFrame) -> Iterator[str]:
 
 def _errors(summary: pd.DataFrame) -> Iterator[str]:
     means = summary[summary["n"] > 0].pivot(index="configuration", columns="metric", values="mean")
-    means = means[means["pca/loss_test"] > 0]
+    means = means[(means["pca/loss_train"] > 0) & (means["pca/loss_test"] > 0)]  # at k = rank, both errors are rounding
     ratios = means["loss/test"] / means["pca/loss_test"]
     linear = means[ANGLE].notna() if ANGLE in means else pd.Series(False, means.index)
     if linear.any():

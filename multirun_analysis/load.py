@@ -2,18 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from lae.config import factors as factor_rules
-from lae.config.spec import GROUPS, SEEDS
+from lae.config.spec import SEEDS
 from lae.errors import LaeError
-from lae.progress import Arrays, from_npz
+from lae.progress import Arrays, Progress, from_npz
 from lae.tracking import names
+from lae.tracking.earlier import counting
 from lae.tracking.location import Location
 from lae.tracking.plan import Planned, read_plan
 from lae.tracking.store import Store, StoredRun, has_tag
@@ -65,7 +66,7 @@ class Results:
         curves, spectra = {}, {}
         for run_id in self.finished["run_id"]:
             arrays = self.arrays(run_id, names.HISTORY)
-            curves[run_id] = {name: values for name, values in arrays.items() if values.ndim == 1}
+            curves[run_id] = Progress(history=arrays).curves()
             if "decoder/angles_deg" in arrays:
                 spectra[run_id] = {"angle_deg": arrays["decoder/angles_deg"][-1].copy()}
         return self.stacked(curves, "epoch", 0), self.stacked(spectra, "index", 1)
@@ -103,19 +104,25 @@ def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
         found = list({run.id: run for search in searches for run in search}.values())
 
     entries = {planned.identity: (planned, sweep.name) for sweep in chosen for planned in read_plan(opened, sweep)}
-    counting = _newest(found)
-    for identity, run in counting.items():
+    counted = counting(found)
+    for identity, run in counted.items():
         if identity not in entries and run.params:  # its sweep was deleted
             entries[identity] = Planned(run.name, run.params, run.tags), ""
     if not entries:
         raise LaeError(f"the sweep {chosen[-1].name!r} was stopped before it had recorded its runs")
-    factors, described = _describe_configurations([planned for planned, _ in entries.values()])
+    return replace(_tabulate(entries, counted), sweeps=chosen, superseded=len(found) - len(counted), store=opened)
 
-    rows = []
+
+def _tabulate(entries: dict[str, tuple[Planned, str]], counted: dict[str, StoredRun]) -> Results:
+    """By identity, `entries` has each planned run with its sweep's name, and `counted` what the store has of it."""
+    factors, described = _describe_configurations([planned for planned, _ in entries.values()])
+    rows, params = [], {}
     for identity, (planned, sweep_name) in entries.items():
-        stored, own = counting.get(identity), described[planned.tags[names.CONFIGURATION]]
+        stored, own = counted.get(identity), described[planned.tags[names.CONFIGURATION]]
+        name = factor_rules.label(own, factors) or f"k={own['k']}"
+        params[name] = own
         rows.append(
-            {"configuration": factor_rules.label(own, factors) or f"k={own['k']}"}
+            {"configuration": name}
             | {key: own.get(key, "") for key in dict.fromkeys([*factors, "k"])}
             | {key: int(planned.params[key]) for key in SEEDS}
             | {"status": stored.outcome if stored else "missing", "run_id": stored.id if stored else ""}
@@ -123,9 +130,6 @@ def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
             | (stored.metrics if stored and stored.outcome == "finished" else {})
         )
     runs = pd.DataFrame(rows)
-    params = dict(
-        zip(runs["configuration"], (described[p.tags[names.CONFIGURATION]] for p, _ in entries.values()), strict=True)
-    )
     for key in dict.fromkeys([*factors, "k"]):
         runs[key] = _typed(runs[key])
     settings = list(runs.columns[: runs.columns.get_loc("error") + 1])
@@ -133,8 +137,7 @@ def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
         name for name in dict.fromkeys([*TITLES, *sorted(runs)]) if name in runs and name not in (*settings, "lr")
     ]
     runs = runs.sort_values([*factors, *SEEDS], key=_level_order, kind="stable", ignore_index=True)[settings + metrics]
-    by_id = {run.id: run for run in counting.values()}
-    return Results(runs, factors, metrics, chosen, len(found) - len(counting), opened, by_id, params)
+    return Results(runs, factors, metrics, stored={run.id: run for run in counted.values()}, params=params)
 
 
 def list_sweeps(store: str | None = None) -> pd.DataFrame:
@@ -146,7 +149,7 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
             members[tag].append(run)
     rows = []
     for sweep in sweeps:
-        runs = _newest(members[names.member(sweep.id)])
+        runs = counting(members[names.member(sweep.id)])
         counts = Counter(run.outcome for run in runs.values())
         counts["missing"] = len({planned.identity for planned in read_plan(opened, sweep)} - runs.keys())
         started = pd.Timestamp.fromtimestamp(sweep.start_time // 1000)
@@ -172,12 +175,6 @@ def _find(sweeps: Sequence[StoredRun], key: str) -> StoredRun:
     raise LaeError(f"no sweep has the id or name {key!r}: `python -m multirun_analysis list` shows them all")
 
 
-def _newest(runs: Iterable[StoredRun]) -> dict[str, StoredRun]:
-    """The one run that counts for each identity: the newest that finished, else the newest."""
-    ordered = sorted(runs, key=lambda run: (run.outcome == "finished", run.start_time))
-    return {run.tags[names.IDENTITY]: run for run in ordered}
-
-
 def _describe_configurations(runs: Sequence[Planned]) -> tuple[list[str], dict[str, dict[str, str]]]:
     """The factors, and each configuration's params. Data or code is a factor where the params cannot explain it."""
     described = {
@@ -185,7 +182,7 @@ def _describe_configurations(runs: Sequence[Planned]) -> tuple[list[str], dict[s
         for run in runs
     }
     factors = factor_rules.varying(list(described.values()))
-    explained_by = {"data": (names.DATA, r"(dataset|split)(?!\.root).*"), "code": (names.CODE, "|".join(GROUPS))}
+    explained_by = {"data": (names.DATA, r"(dataset|split)(?!\.root).*"), "code": (names.CODE, r".*\._target_")}
     for factor, (tag, pattern) in explained_by.items():
         seen = defaultdict(set)
         for run in runs:

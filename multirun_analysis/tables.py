@@ -33,7 +33,7 @@ def number(value: float, digits: int = 4) -> str:
 def mean_and_std(mean: float, std: float) -> str:
     """The deviation to two digits, and the mean to the same place."""
     if not std > 1e-6 * abs(mean):
-        return number(mean, 6 if mean < 0.1 or std >= 0 else 4)
+        return number(mean, 6 if mean < 0.1 or pd.notna(std) else 4)
     places = max(0, 1 - math.floor(math.log10(std)))
     return f"{mean:.{places}f} ± {std:.{places}f}" if places <= 8 else f"{mean:.7g} ± {std:.1e}"
 

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-import uuid
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,7 +59,7 @@ def train(line):
 
 def sweep(line):
     """A whole launch into the store, in this process."""
-    return launch(replace(request(line), launcher_job=uuid.uuid4().hex))
+    return launch(replace(request(line), inline=True))
 
 
 def final(progress):

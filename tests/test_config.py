@@ -85,6 +85,7 @@ def test_each_preset_keeps_its_grid():
     assert len(request("experiment=paper3").specs) == 48
     assert len(request("experiment=paper1,sensitivity").specs) == 20 + 25
     assert [spec.k for spec in request("experiment=paper1 k=5 seed=0").specs] == [5]
+    assert [spec.k for spec in request("experiment=paper1 ++k=5 seed=0").specs] == [5]
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -67,6 +67,12 @@ def test_thousands_separators(cells, decimal):
     assert source.values[:, 0].tolist() == [1200, -45409.5, 7]
 
 
+def test_a_late_quote_and_commas_in_an_excluded_column():
+    frame = pd.DataFrame(table(6000, 2), columns=["a", "b"]).assign(label=["x"] * 5998 + ["Smith, J", '5" nail'])
+    assert read(frame.to_csv(index=False)).labels.tolist() == frame["label"].tolist()
+    np.testing.assert_array_equal(read(FRAME.assign(tags="1,2").to_csv(), exclude=("Tags",)).values, FRAME)
+
+
 def test_every_format_gives_the_same_rows():
     values, labelled = FRAME.to_numpy(), FRAME.assign(Label=list("abc") * 10)
     labelled.iloc[::-1].iloc[::-1].set_axis(np.arange(30) ** 2).to_parquet("t.parquet")
@@ -108,6 +114,7 @@ def test_ids_are_left_out_and_said_to_be():
         ("1,2\n3,4\n5,6,7\n8,9,1\n2,3,4\n", "columns"),
         ("a,a\n1,2\n3,4\n", "more than one column is named 'a'"),
         (",".join(map(str, range(2001, 2011))) + "\n" + "3,1,4,1,5,9,2,6,5,3\n" * 4, "dataset.header"),
+        ("0,1,2\n" + "3,1,4\n" * 4, "dataset.header"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ("größe,b\n1,2\n".encode("latin1"), "UTF-8"),
@@ -140,6 +147,8 @@ def test_a_folder_of_images():
     for image, name in zip(pixels, ["cat/a.png", "cat/b.PNG", "dog/a.bmp", "dog/b.png"], strict=True):
         Path("images", name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(Path("images", name))
+    Path("images/cat/.ipynb_checkpoints").mkdir()
+    Image.fromarray(pixels[0]).save("images/cat/.ipynb_checkpoints/a.png")
     source = File("images").read()
     assert np.array_equal(source.values.reshape(4, *source.image_shape), pixels)
     assert source.labels.tolist() == ["cat", "cat", "dog", "dog"]

@@ -80,6 +80,13 @@ def test_holm_by_hand():
     np.testing.assert_allclose(holm(np.array([0.04, np.nan, 0.01, 0.03, 0.005])), [0.06, np.nan, 0.03, 0.06, 0.02])
 
 
+def test_a_hole_in_the_grid_makes_no_interaction_and_no_noise_makes_no_test():
+    rows = [{"x": x, "y": y, "seed": seed, "loss/test": y} for x, y in ((0, 0), (0, 1), (1, 1)) for seed in (0, 1)]
+    shares = variance_shares(results(rows, ["x", "y"]), ["loss/test"]).set_index("source")["share"]
+    assert shares.to_dict() == pytest.approx({"x": 0.25, "y": 0.75, "interactions": 0, "seed": 0})
+    assert contrasts(results(rows, ["x", "y"]), ["loss/test"])["p"].isna().tolist() == [True, True]
+
+
 def test_variance_shares_recover_planted_effects():
     rows = [
         {

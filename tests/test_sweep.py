@@ -18,6 +18,9 @@ OWN_CODE = """
 from torch import nn
 import helper
 
+if __name__ == "__main__":
+    from script import demo
+
 class Model(nn.Module):
     def __init__(self, features, k):
         super().__init__()
@@ -32,6 +35,7 @@ def own_architecture(rate=0.1):
     Path("mine/architecture").mkdir(parents=True, exist_ok=True)
     Path("mine/architecture/own.yaml").write_text("_target_: own.Model")
     Path("own.py").write_text(OWN_CODE)
+    Path("script.py").write_text("raise SystemExit('a fingerprint must not run this')")
     Path("helper.py").write_text(f"RATE = {rate}")
     return "--config-dir mine architecture=own"
 
@@ -83,6 +87,8 @@ def test_only_what_is_missing_is_trained(store, capsys):
     assert len(runs_of()) == 5
     assert sweep(f"{line} k=1")[0].run_id == newest.run_id
     assert (len(load(all=True).runs), load(all=True).superseded) == (4, 1)
+    client().set_terminated(newest.run_id, "KILLED")  # an older run that finished now counts
+    assert sweep(f"{line} k=1")[0].reused
 
     dataset(np.load("data.npy") + 1)
     assert not sweep(f"{line} k=1")[0].reused
@@ -98,7 +104,7 @@ def test_a_dry_run_creates_no_store(folder):
 
 def test_a_failing_run_and_changed_code(store):
     line = f"lae.train -m {own_architecture()} {dataset()} epochs=2 k=2,3"
-    assert "k=3 seed=0 failed: RuntimeError: three is unlucky (own.py, line 9)" in cli(line, status=1)
+    assert "k=3 seed=0 failed: RuntimeError: three is unlucky (own.py, line 12)" in cli(line, status=1)
     assert sorted(run.info.status for run in runs_of()) == ["FAILED", "FINISHED"]
     assert runs_of("sweep")[0].info.status == "FAILED"
     assert "1 done already" in cli(f"{line} dry_run=true")
@@ -113,6 +119,8 @@ def test_divergence_is_reported_and_remembered(store, capsys):
             sweep(line)
         assert words in capsys.readouterr().err
     assert list(load().runs["status"]) == ["finished", "diverged"]
+    with pytest.raises(LaeError, match="1 of 3 runs did not finish"):  # an earlier divergence stops nothing
+        sweep(f"{line},0.02 fail_fast=true")
     assert all(abs(value) < 1e300 for run in runs_of() for value in run.data.metrics.values())
 
 

@@ -34,5 +34,5 @@ def varying(runs: Sequence[Params]) -> list[str]:
     return sorted((key for key in keys if distinct(key) > 1 and not follows(key)), key=place)
 
 
-def label(params: Params, keys: Iterable[str]) -> str:
+def label(params: Mapping[str, object], keys: Iterable[str]) -> str:
     return " ".join(f"{key}={params[key]}" for key in keys if params.get(key, "") != "")

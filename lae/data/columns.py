@@ -38,6 +38,9 @@ class Wanted:
     exactly: tuple[str, ...] = ()  # the features of a trained run, in its order
     count: int = 0  # how many features it has, for when they or the columns have no names
 
+    def may_be_feature(self, name: str) -> bool:
+        return canonical(name) not in map(canonical, (self.label or "", *self.exclude))
+
     def choose(self, names: Sequence[str], head: Callable[[int], np.ndarray | None]) -> Choice:
         """`head` gives the first values of a column, or None if they are not all numbers."""
         if repeated := [name for name, count in Counter(names).items() if count > 1]:

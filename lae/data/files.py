@@ -55,7 +55,8 @@ class File:
             if path.suffix.lower() in (".parquet", ".pq"):
                 table = tables.open_parquet(path)
             elif path.suffix.lower() in TEXT_SUFFIXES:
-                table = tables.open_delimited(path, self.header, {"point": ".", "comma": ","}.get(self.decimal or ""))
+                decimal = {"point": ".", "comma": ","}.get(self.decimal or "")
+                table = tables.open_delimited(path, self.header, decimal, wanted)
             else:
                 raise LaeError("give a .csv, .tsv (also .gz), .parquet, .npy or .npz file, or a folder of images")
             return table.to_source(wanted if table.named else replace(wanted, exactly=()))
@@ -115,11 +116,8 @@ def _read_images(folder: Path) -> Source:
     """In order of their paths. The subfolder that holds an image is its label."""
     from PIL import Image, ImageOps
 
-    paths = sorted(
-        path.relative_to(folder)
-        for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
-    )
+    images = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    paths = sorted(path for path in images if not any(part.startswith(".") for part in path.parts))
     if not paths:
         raise LaeError(f"the folder holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
     sizes, modes = {}, set()

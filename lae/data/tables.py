@@ -98,7 +98,7 @@ class Table:
         row = bisect.bisect(range(len(cells)), False, key=lambda row: not usable(self.numbers(cells[: row + 1])))
         cell, name = cells[row].as_py(), self.names[column]
         fault = "is empty" if cell is None else f"holds {str(cell)!r}, which is not a finite number"
-        mark = " with a decimal comma" * (self.decimal == "," and cell is not None)
+        mark = " with a decimal comma (dataset.decimal)" * (self.decimal == "," and cell is not None)
         raise LaeError(
             f"row {rows_before + row + 1}, column {name!r} {fault}{mark}. "
             "Mend the value, or name the column in dataset.label or dataset.exclude."
@@ -120,7 +120,7 @@ def open_parquet(path: Path) -> Table:
     return Table(file.schema_arrow.names, True, batches)
 
 
-def open_delimited(path: Path, header: bool | None, decimal: str | None) -> Table:
+def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted: Wanted) -> Table:
     delimiter, skipped, batches = _cut_into_cells(path)
     head = next(batches, None)
     if head is None:
@@ -138,8 +138,9 @@ def open_delimited(path: Path, header: bool | None, decimal: str | None) -> Tabl
     names = [cell or f"Unnamed: {at}" for at, cell in enumerate(rows[0])] if named else list(map(str, range(len(used))))
     body = ([batch[column] for column in used] for batch in batches)
     head = [head[column][titles + named :] for column in used]
-    grouped = bool(decimal) or any(pc.any(pc.match_substring_regex(cells, SURELY_THOUSANDS)).as_py() for cells in head)
-    decimal = decimal or _decimal_mark(head, names, delimiter, grouped)
+    telling = {name: cells for name, cells in zip(names, head, strict=True) if wanted.may_be_feature(name)}
+    grouped = bool(decimal) or any(_any_match(cells, SURELY_THOUSANDS) for cells in telling.values())
+    decimal = decimal or _decimal_mark(telling, delimiter, grouped)
     notes = [f"Skipped {skipped + titles} lines above the table."] * bool(skipped + titles)
     notes += ["The first row is data: there is no header."] * (not named)
     return Table(names, named, itertools.chain([head], body), decimal, grouped, notes)
@@ -160,11 +161,12 @@ def _cut_into_cells(path: Path) -> tuple[str, int, Iterator[Batch]]:
 
     connection = duckdb.connect()
     connection.execute("SET enable_progress_bar = false")
-    options = "header=false, all_varchar=true, comment='', sample_size=2048"
+    options = """header=false, all_varchar=true, comment='', quote='"', escape='"', sample_size=2048"""
     sniff = "SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv(?, {})"
     [(delimiter, skipped, columns)] = connection.execute(sniff.format(options), [str(clean)]).fetchall()
     # Decimal commas can outvote the real delimiter, and one ragged row makes DuckDB settle for a single column.
-    for mark in ";\t, " if columns == 1 else ";\t" if delimiter == "," else "":
+    rivals = ";\t, " if columns == 1 else ";\t" * (delimiter == ",")
+    for mark in rivals:
         if all(re.search(rf"\d{mark}[-+]?\d", line) for line in top[-2:] if re.search(r"\d", line)) and mark in top[-1]:
             options += f", delim='{mark}'"
             [(delimiter, skipped, _)] = connection.execute(sniff.format(options), [str(clean)]).fetchall()
@@ -206,9 +208,11 @@ def _is_header(rows: list[tuple[str, ...]]) -> bool:
     if not above_numbers or (words and 2 * len(words) >= sum(map(bool, above_numbers))):
         return True
     numbered = [cell for cell in first if NUMBER.fullmatch(cell)]
-    if len(numbered) > 1 and numbered == [str(position) for position in range(len(numbered))]:
-        return True  # pandas' default names
-    if words or (_rises(first) and not any(map(_rises, rows[1:]))):
+    like_pandas = len(numbered) > 1 and numbered == [str(position) for position in range(len(numbered))]
+    like_counts = len(first) < 8 and all(cell.isdigit() for row in rows for cell in row)
+    if like_pandas and not like_counts:
+        return True
+    if words or like_pandas or (_rises(first) and not any(map(_rises, rows[1:]))):
         raise LaeError(
             f"the first row ({', '.join(first[:4])}, ...) could be names or data: "
             "say which with dataset.header=true or dataset.header=false"
@@ -222,9 +226,13 @@ def _rises(row: tuple[str, ...]) -> bool:
     return len(values) >= 8 and bool((np.diff(values) > 0).all())
 
 
-def _decimal_mark(head: Batch, names: list[str], delimiter: str, grouped: bool) -> str:
+def _any_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def _decimal_mark(columns: dict[str, pa.Array], delimiter: str, grouped: bool) -> str:
     doubtful = ""
-    for name, column in zip(names, head, strict=True):
+    for name, column in columns.items():
         with_comma = column.filter(
             pc.match_substring_regex(column, rf"^\s*[-+−]?[\d.{SPACES}]*,\d+([eE][-+]?\d+)?\s*$")
         )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.engine.batches import Tensors
 from lae.engine.learner import Learner
-from lae.engine.optimizers import Lbfgs
+from lae.engine.optimizers import FirstOrder, Lbfgs
 from lae.engine.stack import Stack
 from lae.errors import LaeError, cause
 from lae.progress import Progress
@@ -69,18 +70,13 @@ def _train_epoch(learners: list[Learner], stack: Stack | None) -> bool:
     if isinstance(lead.optimizer, Lbfgs):
         return lead.optimizer.minimise(full_gradient)
     if spec.batch_size is None:
-        steps = iter([[full_gradient()[1]]])
-    else:
-        batches = tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch)
-        steps = (stack.gradients(x) if stack else [lead.gradient([(1.0, x)])[1]] for x in batches)
-    updates = [
-        (learner.optimizer.step, learner.spec.rate(epoch))
-        for learner in learners
-        if not isinstance(learner.optimizer, Lbfgs)
-    ]
-    for gradients in steps:
-        for (step, rate), own in zip(updates, gradients, strict=True):
-            step(own, rate)
+        lead.optimizer.step(full_gradient()[1], spec.rate(epoch))
+        return False
+    updates = [(cast(FirstOrder, learner.optimizer), learner.spec.rate(epoch)) for learner in learners]
+    for x in tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch):
+        gradients = stack.gradients(x) if stack else [lead.gradient([(1.0, x)])[1]]
+        for (optimizer, rate), own in zip(updates, gradients, strict=True):
+            optimizer.step(own, rate)
     return False
 
 

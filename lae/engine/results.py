@@ -99,7 +99,7 @@ def _add_axis_diagnostics(
         "axes/non_orthogonality": axes.non_orthogonality(decoder),
         "axes/prefix_overlap": float(arrays["prefix_overlap"].mean()),
         "axes/effective_rank": axes.effective_rank(decoder),
-        "axes/missed_directions": float((arrays["captured"] < 0.5).sum()),
+        "axes/missed_directions": float(len(axes.missed(arrays["captured"]))),
     }
     if data.moments:
         high = max(spec.k, int(np.searchsorted(eigenvalues.cumsum(), HIGH_VARIANCE_SHARE * eigenvalues.sum())) + 1)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
@@ -14,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from lae.errors import LaeError, exit_on_error
 from lae.sweep import grid
 from lae.sweep.identity import digest
-from lae.sweep.launch import launch
+from lae.sweep.launch import Request, launch
 from lae.sweep.plan import plan
 
 BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
@@ -33,23 +34,26 @@ def run_job(config: DictConfig) -> float | None:
 
 def _run_job(config: DictConfig) -> float | None:
     hydra = HydraConfig.get()
-    request = grid.request([grid.resolve(config, hydra.runtime.choices)], hydra, hydra.overrides.task, False)
+    jobs = [grid.resolve(config, hydra.runtime.choices)]
     if hydra.mode == RunMode.MULTIRUN:
-        folder = Path(hydra.runtime.cwd, hydra.sweep.dir)
-        if (saved := folder / "multirun.yaml").exists():  # the only record of the whole launch's overrides
-            overrides = OmegaConf.load(saved).hydra.overrides
-            request = grid.request(
-                [(request.specs[0], request.settings)], hydra, [*overrides.task, *overrides.hydra], True
-            )
-        request = replace(request, launcher_job=digest([str(folder), saved.exists() and saved.stat().st_mtime_ns]))
+        request = _as_part_of_its_launch(jobs, hydra)
+    else:
+        request = grid.request(jobs, hydra, hydra.overrides.task, multirun=False)
     return next((outcome.metrics["loss/test"] for outcome in launch(request)), None)
+
+
+def _as_part_of_its_launch(jobs: grid.Jobs, hydra: HydraConf) -> Request:
+    saved = Path(hydra.runtime.cwd, hydra.sweep.dir, "multirun.yaml")  # the only record of the launch's overrides
+    overrides = OmegaConf.load(saved).hydra.overrides if saved.exists() else hydra.overrides
+    request = grid.request(jobs, hydra, [*overrides.task, *overrides.hydra], multirun=True)
+    return replace(request, launcher_job=digest([str(saved), saved.exists() and saved.stat().st_mtime_ns]), inline=True)
 
 
 @exit_on_error()
 def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
     expanded = grid.Grid(context.config_loader, config)
     jobs = expanded.jobs(arguments)
-    request = grid.request([expanded.resolve(job) for job in jobs], config.hydra, arguments, True)
+    request = grid.request([expanded.resolve(job) for job in jobs], config.hydra, arguments, multirun=True)
     if config.hydra.launcher._target_ == BASIC_LAUNCHER or request.settings.dry_run:
         launch(request)
         return

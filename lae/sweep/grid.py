@@ -23,6 +23,7 @@ from lae.sweep.launch import Request
 from lae.text import without_passwords
 
 MAX_RUNS = 20_000
+Jobs = Sequence[tuple[RunSpec, Settings]]
 Axes = dict[str, list[str]]  # each key, with an override for each of its values
 
 
@@ -45,7 +46,7 @@ def resolve(config: DictConfig, choices: Mapping[str, str]) -> tuple[RunSpec, Se
     return parse(plain)
 
 
-def request(jobs: Sequence[tuple[RunSpec, Settings]], hydra: Any, overrides: Sequence[str], multirun: bool) -> Request:
+def request(jobs: Jobs, hydra: Any, overrides: Sequence[str], multirun: bool) -> Request:
     """`hydra` is the config's node of that name, and `overrides` are those of the whole launch."""
     specs, settings = zip(*jobs, strict=True)
     if len(set(settings)) > 1:
@@ -92,12 +93,13 @@ class Grid:
     def _axes(self, arguments: Sequence[str]) -> Axes:
         axes = {}
         for override in self._parser.parse_overrides(list(arguments)):
-            key = override.get_key_element()
+            written = override.get_key_element()
+            key = written.lstrip("+")
             if not override.is_sweep_override():
                 axes[key] = [str(override.input_line)]
             elif override.is_discrete_sweep():
                 axes[key] = [
-                    f"{key}={value}" for value in itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1)
+                    f"{written}={value}" for value in itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1)
                 ]
             else:
                 raise LaeError(f"{override.input_line}: a grid takes lists and ranges, such as 1,2,3 or range(3)")

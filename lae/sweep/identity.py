@@ -78,6 +78,8 @@ def _follow(name: str, home: str, seen: dict[Path, None]) -> None:
             seen[path] = None
             for imported in _imports(path, found.parent or "") if path.suffix == ".py" else ():
                 _follow(imported, home, seen)
+        if found.submodule_search_locations is None:  # to look inside a plain module would run it
+            return
 
 
 def _imports(path: Path, package: str) -> Iterator[str]:

@@ -25,8 +25,6 @@ from lae.tracking.location import Location
 if TYPE_CHECKING:
     from lae.tracking.recorder import Recorder
 
-TO_GO_ON = "Finished work is kept, and the same command goes on from there."
-
 
 @dataclass(frozen=True)
 class Request:
@@ -35,6 +33,12 @@ class Request:
     name: str
     command: str
     launcher_job: str | None = None  # for one job of a stock launcher, what all its jobs have in common
+    inline: bool = False  # train in this process, as such a job does
+
+    @property
+    def to_go_on(self) -> str:
+        command = "the command without rerun=true" if self.settings.rerun else "the same command"
+        return f"Finished work is kept, and {command} goes on from there."
 
 
 def launch(request: Request) -> list[Outcome]:
@@ -43,7 +47,7 @@ def launch(request: Request) -> list[Outcome]:
         with Interrupts() as interrupts, contextlib.ExitStack() as cleanup:
             return _Launch(request, interrupts, cleanup).run()
     except Interrupted as interrupt:
-        Terminal().errors.print(f"Stopped. {TO_GO_ON}")
+        Terminal().errors.print(f"Stopped. {request.to_go_on}")
         raise SystemExit(interrupt.exit_status) from None
 
 
@@ -54,7 +58,6 @@ class _Launch:
         self.location = Location.of(self.settings.tracking.uri)
         self.checkpoints = Checkpoints(self.location.state / "checkpoints" / digest(self.settings.tracking.experiment))
         self.outcomes: dict[Run, Outcome] = {}
-        self.inline = request.launcher_job is not None
         compute = self.settings.compute
         self.lanes = compute.workers or cpu_count()
         self.cluster = None
@@ -70,7 +73,7 @@ class _Launch:
             self.lanes = compute.workers or max(self.cluster.size(), 1)
             if not self.cluster.size():
                 self.terminal.say("The cluster has no workers yet. Waiting for them.")
-        elif not self.inline:
+        elif not request.inline:
             cleanup.callback(workers.stop_fork_server)
             workers.start_fork_server()
 
@@ -104,7 +107,7 @@ class _Launch:
             status = "FAILED" if bad else "FINISHED"
         except LaeError as error:
             status = "FAILED"
-            raise LaeError(f"{error}. {TO_GO_ON}") from error
+            raise LaeError(f"{error}. {self.request.to_go_on}") from error
         finally:
             self.cleanup.close()
             with contextlib.suppress(*(() if status == "FINISHED" else (LaeError,))):  # keep the first fault in view
@@ -130,13 +133,13 @@ class _Launch:
     def _dry_run(self) -> None:
         settled: Mapping[str, object] = {}
         if not self.location.is_new and not self.settings.rerun:
-            from lae.tracking.recorder import find_earlier, is_settled
+            from lae.tracking.earlier import find_earlier
             from lae.tracking.store import Store
 
             store = Store(self.location)
             if experiment_id := store.experiment(self.settings.tracking.experiment):
                 earlier = find_earlier(store, experiment_id, [run.planned for run in self.runs])
-                settled = {identity: run for identity, run in earlier.items() if is_settled(run)}
+                settled = {identity: run for identity, run in earlier.items() if run.is_settled}
         _, packs = self._pending([run for run in self.runs if run.planned.identity not in settled])
         self.terminal.dry_run((run for run in self.runs if run.planned.identity in settled), packs)
 
@@ -148,7 +151,8 @@ class _Launch:
         elif packs:
             count = min(self.lanes, len(packs), packing.workers_that_fit(packs))
             threads = packing.useful_threads(packs, self.lanes // count)
-            lanes = [workers.InlineWorker() if self.inline else workers.ProcessWorker(threads) for _ in range(count)]
+            inline = self.request.inline
+            lanes = [workers.InlineWorker() if inline else workers.ProcessWorker(threads) for _ in range(count)]
         dispatcher = Dispatcher(packs, lanes, self.checkpoints, self.settings.compute.checkpoint_seconds)
         self.cleanup.callback(dispatcher.stop)
         return pending, dispatcher
@@ -173,5 +177,5 @@ class _Launch:
             self.checkpoints.discard(run)
         if outcome.status != "finished":
             self.terminal.failure(run, outcome)
-            if self.settings.fail_fast:
+            if self.settings.fail_fast and not outcome.reused:
                 raise LaeError("a run did not finish, and fail_fast=true")

@@ -8,34 +8,11 @@ import yaml
 
 from lae.progress import Progress, to_npz
 from lae.tracking import names
+from lae.tracking.earlier import find_earlier
 from lae.tracking.liveness import Owner, mend
 from lae.tracking.plan import Planned, write_plan
 from lae.tracking.store import Store, StoredRun, has_tag
-
-
-def find_earlier(store: Store, experiment_id: str, runs: Sequence[Planned]) -> dict[str, StoredRun]:
-    """The newest stored run of each identity, apart from those that a living launch is at work on."""
-    # MLflow's search has no OR, so many runs are fetched by what they share.
-    key = names.IDENTITY if len(runs) <= 16 else names.DATA
-    wanted = {run.identity for run in runs}
-    return {
-        stored.tags[names.IDENTITY]: stored
-        for value in dict.fromkeys(run.tags[key] for run in runs)
-        for stored in store.search("run", has_tag(key, value), experiment_id=experiment_id)
-        if stored.status != "RUNNING" and stored.tags[names.IDENTITY] in wanted
-    }
-
-
-def is_settled(run: StoredRun) -> bool:
-    """Whether training it again could only give the same."""
-    return run.outcome in ("finished", "diverged")
-
-
-def describe(sweep: StoredRun, paragraphs: Sequence[str] = ()) -> str:
-    """The Markdown on a sweep's page."""
-    link = f"[All the runs of this sweep, reused ones too]({names.experiment_page(sweep.experiment_id, sweep.id)})"
-    command = "\n".join(f"    {line}" for line in sweep.tags[names.COMMAND].splitlines())
-    return "\n\n".join([link, command, *paragraphs])
+from lae.tracking.summaries import describe
 
 
 class Recorder:
@@ -71,11 +48,11 @@ class Recorder:
                 store.log(self.sweep, tags={names.DESCRIPTION: describe(self.sweep)})
             write_plan(store, self.sweep, self._owner.tag, runs)
             for identity, stored in earlier.items():
-                if not is_settled(stored):
+                if not stored.is_settled:
                     store.log(stored, tags=self._child_tags())
                     store.set_status(stored, "RUNNING")
                     self._open[identity] = stored
-        return {identity: stored for identity, stored in earlier.items() if is_settled(stored)}
+        return {identity: stored for identity, stored in earlier.items() if stored.is_settled}
 
     def _common_tags(self) -> dict[str, str]:
         return {"mlflow.user": _user(), "mlflow.source.name": "lae.train", **self._versions}

@@ -30,10 +30,6 @@ from lae.tracking.location import SQLITE, Location
 Point = tuple[str, float, int]  # a metric's name, value and step
 
 
-class StoreError(LaeError):
-    pass
-
-
 @dataclass(frozen=True)
 class StoredRun:
     id: str
@@ -61,6 +57,11 @@ class StoredRun:
             return self.tags.get(names.FAILURE, "failed")
         return "finished" if self.status == "FINISHED" else "unfinished"
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether training it again could only give the same."""
+        return self.outcome in ("finished", "diverged")
+
 
 class Store:
     def __init__(self, location: Location, create: bool = False) -> None:
@@ -81,7 +82,7 @@ class Store:
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
             lost = "Max retries exceeded" in str(error) or "timeout exception" in str(error)
             reason = "the server does not answer" if lost else without_passwords(cause(error))
-            raise StoreError(f"the store at {self.location} failed: {reason}") from error
+            raise LaeError(f"the store at {self.location} failed: {reason}") from error
 
     def lock(self, name: str = "store") -> FileLock:
         """Held to create things or take them over, which launches would otherwise race to do."""

@@ -1,11 +1,10 @@
-"""Writes a report back to its sweep. No training run is touched."""
+"""A sweep's page: its description, its report and its summary runs. No training run is touched."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lae.tracking import names
-from lae.tracking.recorder import describe
 from lae.tracking.store import Point, Store, StoredRun, has_tag
 
 
@@ -20,6 +19,13 @@ class Summary:
     @property
     def digest(self) -> str:
         return hashlib.sha256(repr(self).encode()).hexdigest()[:24]
+
+
+def describe(sweep: StoredRun, paragraphs: Sequence[str] = ()) -> str:
+    """The Markdown on a sweep's page."""
+    link = f"[All the runs of this sweep, reused ones too]({names.experiment_page(sweep.experiment_id, sweep.id)})"
+    command = "\n".join(f"    {line}" for line in sweep.tags[names.COMMAND].splitlines())
+    return "\n\n".join([link, command, *paragraphs])
 
 
 def publish(

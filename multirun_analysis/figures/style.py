@@ -14,6 +14,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lae.config import factors
+
 T = TypeVar("T")
 # Okabe and Ito's colours, which the colour-blind can tell apart. Black is kept for PCA.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -55,9 +57,7 @@ def evenly(items: Sequence[T], most: int) -> list[T]:
 def series_names(configurations: pd.DataFrame, apart_from: str | None = None) -> pd.Series:
     """Each configuration's name, less one factor."""
     records = configurations.drop(columns=apart_from or [], errors="ignore").to_dict("index")
-    names = {
-        name: " ".join(f"{key}={value}" for key, value in own.items() if value != "") for name, own in records.items()
-    }
+    names = {name: factors.label(own, own) for name, own in records.items()}
     return pd.Series(names, configurations.index, dtype=str).fillna("")
 
 

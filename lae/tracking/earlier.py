@@ -1,0 +1,26 @@
+"""Of several stored runs with one identity, the one that counts: for a launch and for a report alike."""
+
+from collections.abc import Iterable, Sequence
+
+from lae.tracking import names
+from lae.tracking.plan import Planned
+from lae.tracking.store import Store, StoredRun, has_tag
+
+
+def counting(runs: Iterable[StoredRun]) -> dict[str, StoredRun]:
+    """By identity: the newest that finished, else the newest that diverged, else the newest."""
+    ordered = sorted(runs, key=lambda run: (run.outcome == "finished", run.is_settled, run.start_time))
+    return {run.tags[names.IDENTITY]: run for run in ordered}
+
+
+def find_earlier(store: Store, experiment_id: str, runs: Sequence[Planned]) -> dict[str, StoredRun]:
+    """What the store has of these runs, apart from what a living launch is at work on."""
+    # MLflow's search has no OR, so many runs are fetched by what they share.
+    key = names.IDENTITY if len(runs) <= 16 else names.DATA
+    wanted = {run.identity for run in runs}
+    return counting(
+        stored
+        for value in dict.fromkeys(run.tags[key] for run in runs)
+        for stored in store.search("run", has_tag(key, value), experiment_id=experiment_id)
+        if stored.status != "RUNNING" and stored.tags[names.IDENTITY] in wanted
+    )
