@@ -62,6 +62,7 @@ def _is_normal(labels: np.ndarray, normal: str | None) -> np.ndarray:
     if not matches.any():
         found = abridged(list(map(str, values)))
         raise LaeError(f"no row is labelled {' or '.join(sorted(wanted))}. Say with --normal which is: {found}")
+    print(f"Taking the label {abridged(list(map(str, values[matches])))} as normal; --normal chooses another.")
     return matches[inverse]
 
 
@@ -126,13 +127,13 @@ def main() -> None:
     with exit_on_error():
         if arguments.out.suffix.lower() not in FORMATS:
             raise LaeError(f"--out {arguments.out}: the name must end in one of {', '.join(FORMATS)}")
-        if any(
-            path and Path(path).resolve() == arguments.out.resolve() for path in (arguments.input, arguments.calibrate)
-        ):
-            raise LaeError(f"--out {arguments.out} would overwrite the input")
         from lae.trained import load_run
 
         run = load_run(arguments.run_id, arguments.store)
+        kept = {"input": arguments.input, "normal rows": arguments.calibrate}
+        for what, path in (kept | {"training data": run.config["dataset"].get("path")}).items():
+            if path and Path(path).expanduser().resolve() == arguments.out.resolve():
+                raise LaeError(f"--out {arguments.out} would overwrite the {what}")
         run = run.pca if arguments.pca else run
         source = _read(arguments.input, arguments.label, run, arguments)
         with drafted(arguments.out) as draft:

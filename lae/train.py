@@ -1,9 +1,11 @@
 """python -m lae.train [-m] [overrides]"""
 
 import gc
+import os
 import sys
 
 import hydra
+from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from lae.config import CONFIG_DIR
@@ -27,9 +29,16 @@ def _flags_first(words: list[str]) -> list[str]:
 if __name__ == "__main__":
     sys.argv[1:] = _flags_first(sys.argv[1:])
     gc.set_threshold(100_000)  # the default spends a quarter of MLflow's start-up looking for garbage
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, where it would print them
     with exit_on_error():
         try:
             main()
-        except ValueError as error:  # Hydra's word on flags that clash
+        except HydraException as error:
+            from lae.sweep.typos import explain
+
+            raise LaeError(explain(error)) from None
+        except ValueError as error:
+            if not str(error).startswith("Only one of"):  # Hydra's word on flags that clash
+                raise
             raise LaeError(f"{cause(error)}. To see a sweep's runs, add dry_run=true.") from None
     gc.freeze()  # nothing is worth collecting on the way out

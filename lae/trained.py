@@ -56,8 +56,16 @@ class TrainedRun:
         with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use up
             architecture = parse_option("architecture", config["architecture"])
             model = models.construct(architecture, len(arrays["offset"]), config["k"]).double().eval()
-        model.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "weights/").items()})
-        return cls(config, arrays, *_codec_and_scores(model, section(arrays, "model/")))
+        codec, scores = _codec_and_scores(model, section(arrays, "model/"))
+        changed = f"{config['architecture']['_target_']} is not the model that this run trained: restore its code"
+        try:
+            model.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "weights/").items()})
+        except RuntimeError as error:
+            raise LaeError(changed) from error
+        then, now = arrays["signature"], codec.signature(len(arrays["offset"]))
+        if now.shape != then.shape or not np.allclose(now, then, rtol=1e-6, atol=1e-9, equal_nan=True):
+            raise LaeError(changed)
+        return cls(config, arrays, codec, scores)
 
     @property
     def pca(self) -> Self:
@@ -98,7 +106,8 @@ class TrainedRun:
 
     def scores(self, rows: ArrayLike) -> pd.DataFrame:
         """`error`, how far a row is from the model's surface, and `t2`, how far out it lies along it."""
-        return self._in_data_units(self._over(rows, self._codec.scores))
+        scores = self._in_data_units(self._over(rows, self._codec.scores))
+        return scores.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else scores
 
     def thresholds(self, false_alarm: float = FALSE_ALARM, normal_rows: ArrayLike | None = None) -> pd.Series:
         """For each score, such that a share `false_alarm` of normal rows exceeds one or the other.
@@ -112,7 +121,8 @@ class TrainedRun:
         if false_alarm * (n + 1) < len(SCORES):
             raise LaeError(
                 f"a false-alarm rate of {false_alarm} takes {np.ceil(len(SCORES) / false_alarm) - 1:,.0f} "
-                f"held-out rows and there are {n:,}: ask for a higher rate, or calibrate on more normal rows"
+                f"held-out rows and there are {n:,}: calibrate on more normal rows, "
+                f"or ask for at least {np.ceil(1000 * len(SCORES) / (n + 1)) / 1000:g}"
             )
         # Both thresholds sit at one depth from the top. A fresh row passes the j-th largest of n with chance
         # j / (n + 1); the depth is found on the rows themselves, because the two scores need not be independent.
@@ -124,7 +134,8 @@ class TrainedRun:
         """The scores, whether each is over its threshold, and `anomaly` if either is."""
         scores = self.scores(rows)
         over = scores > (self.thresholds() if thresholds is None else thresholds)
-        return pd.concat([scores, over.add_suffix("_flag")], axis=1).assign(anomaly=over.any(axis=1))
+        flags = {f"{name}_flag": over[name].to_numpy() for name in SCORES}
+        return scores.assign(**flags, anomaly=over.any(axis=1).to_numpy())
 
     def _in_data_units(self, scores: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(scores * [self._scaling.unit**2, 1], columns=SCORES)
@@ -134,6 +145,7 @@ class TrainedRun:
         return np.concatenate([function(scaling.apply(matrix[span])) for span in spans(*matrix.shape)])
 
     def _matrix(self, rows: Any) -> np.ndarray:
+        rows = rows.to_frame().T if isinstance(rows, pd.Series) else rows
         if isinstance(rows, pd.DataFrame) and self.feature_names:
             rows = rows.iloc[:, list(map(finder(list(map(str, rows.columns))), self.feature_names))]
         matrix = np.atleast_2d(np.asarray(rows))
@@ -144,6 +156,8 @@ class TrainedRun:
                 raise LaeError(f"the rows must hold numbers: {error}") from error
         if not matrix.size or matrix[0].size != self.features:
             raise LaeError(f"the run was trained on {self.features:,} features, and the rows are shaped {matrix.shape}")
+        if matrix.ndim > 2:
+            self.require_image_shape(matrix.shape[1:])
         matrix = matrix.reshape(len(matrix), -1)
         Source(matrix, names=self.feature_names).require_finite()
         if self._arrays["full_scale"] == 255 and matrix.dtype.kind == "f" and 0 < matrix.max() <= 1:
@@ -152,7 +166,7 @@ class TrainedRun:
 
     def require_image_shape(self, shape: Sequence[int]) -> None:
         own = tuple(self._arrays["image_shape"].tolist())
-        if own and shape and own != tuple(shape):
+        if own and shape and [size for size in own if size > 1] != [size for size in shape if size > 1]:
             raise LaeError(f"the run was trained on images shaped {own}, and these are {tuple(shape)}")
 
 

@@ -53,7 +53,10 @@ def serve(location: Location, port: int, browser: bool) -> None:
                 time.sleep(0.1)
             if server.poll() is None:
                 _show(f"http://{HOST}:{port}/{page}", browser)
-                print("Ctrl-C stops it.", flush=True)
+                print(
+                    "If a page opens in MLflow's GenAI view, click “Model training” there once. Ctrl-C stops the UI.",
+                    flush=True,
+                )
             status = server.wait()
             log.seek(0)
             raise LaeError(f"MLflow's server ended with status {status}: {''.join(log.readlines()[-1:]).strip()}")

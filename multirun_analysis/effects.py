@@ -107,8 +107,8 @@ def variance_shares(results: Results, metrics: Sequence[str] | None = None) -> p
 
 def _sources(factors: list[str], runs: pd.DataFrame) -> dict[str, list[str]]:
     """Each source of variance, with the columns whose groups measure it."""
-    sources = {factor: [factor] for factor in factors}
-    if len(factors) > 1:
+    sources = {factor: [factor] for factor in factors if runs[factor].nunique() > 1}
+    if len(sources) > 1:
         sources["interactions"] = ["configuration"]
     swept = [
         seed for seed in ("init_seed", "shuffle_seed") if (runs.groupby("configuration")[seed].nunique() > 1).any()

@@ -77,7 +77,8 @@ def _effects(contrasts: pd.DataFrame, metric: str) -> Iterator[str]:
     for factor, own in contrasts.dropna(subset="p").groupby("factor", sort=False):
         real, what = own[own["p_holm"] < SIGNIFICANT], title(metric).removesuffix(" (°)")
         if real.empty:
-            yield f"{factor} does not change the {what} beyond seed noise in {counted(len(own), 'contrast')}."
+            tried = counted(len(own), "contrast")
+            yield f"These seeds cannot tell an effect of {factor} on the {what} from noise ({tried})."
             continue
         top = real.loc[real["difference"].abs().idxmax()]
         yield (
@@ -98,12 +99,12 @@ def _agreement(agreement: pd.DataFrame) -> Iterator[str]:
     on_subspace, on_axes = (agreement[column] < AGREE_DEG for column in ("subspace_deg", "axes_deg"))
     verdicts = np.select(
         [on_subspace & on_axes, on_subspace],
-        ["the subspace and the axes", "the subspace but not the axes"],
-        "neither the subspace nor the axes",
+        ["agree on the subspace and the axes", "agree on the subspace but not the axes"],
+        "disagree even on the subspace",
     )
     parts = [
         f"{verdict} for {'; '.join(own['configuration']) if len(own) <= 3 else counted(len(own), 'configuration')}"
         for verdict, own in agreement.groupby(verdicts)
     ]
     if parts:
-        yield f"Seeds agree, to within {AGREE_DEG}°, on {', and on '.join(parts)}."
+        yield f"With {AGREE_DEG}° as the limit, seeds {', and '.join(parts)}."

@@ -16,7 +16,7 @@ from multirun_analysis.metrics import FLOORS
 from multirun_analysis.statistics import over_seeds, seed_names
 
 MOST_EXAMPLES = 6
-BANDS = "Lines are means over seeds, and bands their 95% intervals, cut off at half the lowest seed."
+BANDS = "Lines are means over seeds, and bands their 95% intervals, cut off at a tenth of the lowest seed."
 CURVES = {
     "loss/test": (
         "loss",

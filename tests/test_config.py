@@ -49,7 +49,15 @@ def test_bad_config_is_refused_with_its_value(line, words):
 
 @pytest.mark.parametrize(
     ("line", "words"),
-    [("k=8 -m seed=0,-1", "seed=-1"), ("-m schedule=cosine,cosin", "warmup_cosine"), ("-m --cfg job", "dry_run=true")],
+    [
+        ("k=8 -m seed=0,-1", "seed=-1"),
+        ("-m schedule=cosine,cosin", "warmup_cosine"),
+        ("-m --cfg job", "dry_run=true"),
+        ("lr=0.1", "Did you mean optimizer.lr?"),
+        ("dataset.path=x.csv", "a setting of dataset=file"),
+        ("-m k=4, 8", "cannot read 'k=4,'"),
+        ("k=4,8", "add -m"),
+    ],
 )
 def test_a_refusal_writes_nothing(folder, line, words):
     assert words in cli(f"lae.train {line}", status=1)

@@ -115,6 +115,9 @@ def test_ids_are_left_out_and_said_to_be():
         ("a,a\n1,2\n3,4\n", "more than one column is named 'a'"),
         (",".join(map(str, range(2001, 2011))) + "\n" + "3,1,4,1,5,9,2,6,5,3\n" * 4, "dataset.header"),
         ("0,1,2\n" + "3,1,4\n" * 4, "dataset.header"),
+        ("400,410,420\n" + "0.3,0.1,0.4\n" * 4, "dataset.header"),
+        ("a,b\n" + "1.5,2\n" * 12 + "18,24\n", "row 13, the last, is the total"),
+        ("a,b,c\n1,red,May\n3,blue,June\n", "begin with text: b, c"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ("größe,b\n1,2\n".encode("latin1"), "UTF-8"),
@@ -124,6 +127,13 @@ def test_ids_are_left_out_and_said_to_be():
 def test_a_bad_table_is_refused_with_the_place(text, words):
     with pytest.raises(LaeError, match=f"table.csv: .*{words}"):
         read(text)
+
+
+def test_a_column_that_rules_the_variance_is_named_and_a_clock_is_left_out():
+    FRAME.assign(age=FRAME["age"] * 1e3, time=np.arange(30) * 60).to_csv("t.csv", index=False)
+    notes = "".join(planned("dataset=file dataset.path=t.csv")[0].data.notes)
+    assert "'age' holds 100% of the variance" in notes
+    assert "time (looks like" in notes
 
 
 def test_bad_arrays():

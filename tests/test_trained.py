@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import train_test_split
 
 from lae import apply
+from lae.engine import models
 from lae.errors import LaeError
 from lae.progress import Progress, from_npz
 from lae.trained import TrainedRun, load_run
@@ -66,6 +67,8 @@ def test_a_loaded_run_gives_the_logged_error_and_pca_is_scikit_learns(store, cho
     inverse = np.linalg.inv(np.cov(seen, rowvar=False, bias=True))
     t2 = [mahalanobis(code, seen.mean(axis=0), inverse) ** 2 for code in codes]
     np.testing.assert_allclose(run.scores(test), np.column_stack([errors, t2]), rtol=1e-8)
+    assert run.flag(test.iloc[[5, 2, 2]]).index.equals(test.index[[5, 2, 2]])
+    np.testing.assert_allclose(run.transform(test.iloc[0].iloc[::-1]), codes[:1])
     np.testing.assert_allclose(run.pca.transform(test), PCA(3, svd_solver="full").fit(train).transform(test), atol=1e-7)
 
 
@@ -86,6 +89,7 @@ def test_apply_writes_each_format_and_refuses_what_it_cannot_do(store, monkeypat
     for line, words in {
         f"encode {run_id} short.csv --out rows.csv": "there is no column 'c'",
         f"encode {run_id} new.csv --out new.csv": "overwrite the input",
+        f"encode {run_id} new.csv --out t.csv": "overwrite the training data",
         f"encode {runs_of('sweep')[0].info.run_id} new.csv --out x.csv": "is a sweep",
         f"encode {'0' * 32} new.csv --out x.csv": "not found",
     }.items():
@@ -94,9 +98,18 @@ def test_apply_writes_each_format_and_refuses_what_it_cannot_do(store, monkeypat
     assert len(pd.read_csv("rows.csv")) == 300
 
 
+def test_a_model_whose_code_now_does_something_else_is_refused(store, monkeypatch):
+    run_id = sweep("k=2 epochs=0 architecture=mlp")[0].run_id
+    monkeypatch.setitem(models.ACTIVATIONS, "relu", models.ACTIVATIONS["gelu"])
+    with pytest.raises(LaeError, match="is not the model that this run trained"):
+        load_run(run_id)
+
+
 def test_pixels_on_the_wrong_scale_are_refused(store):
     run = load_run(sweep("k=2 epochs=0")[0].run_id)
     assert run.transform(np.full((3, 28, 28), 200, np.uint8)).shape == (3, 2)
+    with pytest.raises(LaeError, match="trained on images shaped"):
+        run.transform(np.full((3, 14, 56), 200))
     with pytest.raises(LaeError, match="multiply them by 255"):
         run.transform(np.full((3, 784), 0.8))
 

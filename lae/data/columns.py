@@ -48,7 +48,9 @@ class Wanted:
         find = finder(names)
         label = None if self.label is None else find(self.label)
         if self.exactly:
-            return Choice([find(name) for name in self.exactly], label, {})
+            features = [find(name) for name in self.exactly]
+            unused = sorted(set(range(len(names))) - {label, *features})
+            return Choice(features, label, dict.fromkeys(unused, "no feature of the run"))
 
         kept, left_out = set(map(find, self.keep)), dict.fromkeys(map(find, self.exclude), "excluded")
         fits = self.count == len(names) - len({label, *left_out} - {None})
@@ -81,13 +83,14 @@ def finder(names: Sequence[str]) -> Callable[[str], int]:
 
 
 def _counts_rows(values: np.ndarray | None, column: int) -> bool:
-    """Consecutive whole numbers in any order, or, in the first column, whole numbers that only rise."""
+    """Whole numbers that are consecutive in any order, or rise evenly, or, in the first column, only rise."""
     if values is None or len(values) < 5 or not np.isfinite(values).all():
         return False
     values = values.astype(np.float64)
     if (values != np.round(values)).any():
         return False
-    rising = column == 0 and len(values) >= 20 and (np.diff(values) > 0).all()
+    steps = np.diff(values)
+    rising = len(values) >= 20 and (steps > 0).all() and (column == 0 or not np.ptp(steps))
     return bool(rising or (np.diff(np.sort(values)) == 1).all())
 
 

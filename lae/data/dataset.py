@@ -104,7 +104,7 @@ def prepare(source: Source, split: Split, how: Preprocess, largest_k: int) -> Da
         reference,
         test_error_by_k=energy - np.cumsum([0, *along_axes]),
         fingerprint=_fingerprint(source, train_at, test_at),
-        notes=source.notes + (_blown_up_features(test) if how.standardize else ()),
+        notes=source.notes + (_blown_up_features(test) if how.standardize else _ruling_feature(source, variance)),
     )
 
 
@@ -137,6 +137,16 @@ def _fingerprint(source: Source, train: np.ndarray, test: np.ndarray) -> str:
     for array in (train, test) if source.labels is None else (train, test, source.labels):
         digest.update(array.tobytes())
     return digest.hexdigest()[:16]
+
+
+def _ruling_feature(source: Source, variance: np.ndarray) -> tuple[str, ...]:
+    column = int(variance.argmax())
+    if len(variance) < 3 or variance[column] < 100 * np.median(variance) or variance[column] < variance.sum() / 2:
+        return ()
+    return (
+        f"Column {source.feature_name(column)!r} holds {variance[column] / variance.sum():.0%} of the variance. "
+        "If that is only its unit, use preprocess=standardize; if it is an id, dataset.exclude.",
+    )
 
 
 def _blown_up_features(test: Rows) -> tuple[str, ...]:

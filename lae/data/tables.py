@@ -19,6 +19,7 @@ from platformdirs import user_cache_path
 from lae.data.columns import Wanted, describe
 from lae.data.source import Source, collect
 from lae.errors import LaeError
+from lae.text import abridged
 
 BATCH_ROWS = 8192
 MAX_COLUMNS = 20_000
@@ -67,6 +68,8 @@ class Table:
             raise LaeError("there are no rows of data")
         choice = wanted.choose(self.names, lambda column: self.numbers(head[column]))
         labels = []
+        textual = [self.names[column] for column in choice.features if self.numbers(head[column][:1]) is None]
+        advice = f" These columns all begin with text: {abridged(textual, 20)}." * (len(textual) > 1)
 
         def chunks() -> Iterator[np.ndarray]:
             row = 0
@@ -76,12 +79,18 @@ class Table:
                 yield np.array([self._feature(batch[column], row, column) for column in choice.features]).T.copy()
                 row += len(batch[0])
 
-        return Source(
-            collect(chunks()),
+        try:
+            storage = collect(chunks())
+        except LaeError as error:
+            raise LaeError(f"{error}{advice}") from error
+        source = Source(
+            storage,
             np.concatenate(labels) if labels else None,
             names=tuple(self.names[column] for column in choice.features) if self.named else (),
             notes=(*self.notes, *describe(self.names, choice)),
         )
+        _refuse_a_total(source.values)
+        return source
 
     def _label(self, cells: pa.Array, rows_before: int, column: int) -> np.ndarray:
         if cells.null_count:
@@ -103,6 +112,13 @@ class Table:
             f"row {rows_before + row + 1}, column {name!r} {fault}{mark}. "
             "Mend the value, or name the column in dataset.label or dataset.exclude."
         )
+
+
+def _refuse_a_total(values: np.ndarray) -> None:
+    sums = values[:-1].sum(axis=0)
+    matches = np.isclose(values[-1], sums, rtol=1e-3, atol=0)[sums != 0]
+    if len(values) > 10 and matches.sum() > max(1, len(matches) / 2):
+        raise LaeError(f"row {len(values)}, the last, is the total of the others: remove it")
 
 
 def _cast(cells: pa.Array, *through: pa.DataType) -> np.ndarray | None:
@@ -142,7 +158,7 @@ def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted:
     grouped = bool(decimal) or any(_any_match(cells, SURELY_THOUSANDS) for cells in telling.values())
     decimal = decimal or _decimal_mark(telling, delimiter, grouped)
     notes = [f"Skipped {skipped + titles} lines above the table."] * bool(skipped + titles)
-    notes += ["The first row is data: there is no header."] * (not named)
+    notes += ["The first row is taken as data; dataset.header=true would make it the names."] * (not named)
     return Table(names, named, itertools.chain([head], body), decimal, grouped, notes)
 
 
@@ -212,7 +228,9 @@ def _is_header(rows: list[tuple[str, ...]]) -> bool:
     like_counts = len(first) < 8 and all(cell.isdigit() for row in rows for cell in row)
     if like_pandas and not like_counts:
         return True
-    if words or like_pandas or (_rises(first) and not any(map(_rises, rows[1:]))):
+    whole_above_fractions = all(map(str.isdigit, first)) and not any(cell.isdigit() for row in rows[1:] for cell in row)
+    least = 3 if whole_above_fractions else 8
+    if words or like_pandas or (_rises(first, least) and not all(_rises(row, least) for row in rows[1:])):
         raise LaeError(
             f"the first row ({', '.join(first[:4])}, ...) could be names or data: "
             "say which with dataset.header=true or dataset.header=false"
@@ -220,10 +238,10 @@ def _is_header(rows: list[tuple[str, ...]]) -> bool:
     return False
 
 
-def _rises(row: tuple[str, ...]) -> bool:
+def _rises(row: tuple[str, ...], least: int) -> bool:
     """As years and wavelengths do."""
     values = [float(cell) for cell in row if re.fullmatch(r"\d+(\.\d+)?", cell)]
-    return len(values) >= 8 and bool((np.diff(values) > 0).all())
+    return len(values) >= least and bool((np.diff(values) > 0).all())
 
 
 def _any_match(cells: pa.Array, pattern: str) -> bool:

@@ -29,6 +29,14 @@ class Codec:
         squared_distance = (centred @ np.linalg.pinv(self.code_covariance, 1e-14, hermitian=True) * centred).sum(axis=1)
         return np.column_stack([np.einsum("ij,ij->i", residual, residual) / rows.shape[1], squared_distance])
 
+    def signature(self, features: int) -> np.ndarray:
+        """What the model makes of four fixed rows. It changes if the model's code comes to do something else."""
+        rows = np.cos(np.arange(4.0 * features)).reshape(4, features)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            codes = self.encode(rows)
+            return np.column_stack([codes, ((self.decode(codes) - rows) ** 2).mean(axis=1)])
+
 
 @torch.no_grad()
 def call(function: Autoencoder, values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,16 @@ Autoencoder = Any  # a user's module need not inherit from anything of ours
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU, "silu": nn.SiLU, "elu": nn.ELU, "sigmoid": nn.Sigmoid}
 
 
-class Linear(nn.Module):
+class _BuiltIn(nn.Module):
+    encode: Any
+    decode: Any
+
+    def forward(self, x: Tensor) -> Tensor:
+        """For users' objectives."""
+        return self.decode(self.encode(x))
+
+
+class Linear(_BuiltIn):
     """x ↦ (x Eᵀ + b) V + c. The decoder V = Dᵀ is kept as (k, d), like the encoder, so that the two stack."""
 
     def __init__(self, features: int, k: int, tied: bool, bias: bool) -> None:
@@ -55,7 +64,7 @@ class _Layer(nn.Linear):
         return matmul(input, self.weight.T) + self.bias
 
 
-class Mlp(nn.Module):
+class Mlp(_BuiltIn):
     def __init__(self, features: int, k: int, widths: tuple[int, ...], activation: str) -> None:
         super().__init__()
 

@@ -14,6 +14,7 @@ from lae.config import options as o
 from lae.engine.batches import Batch, Covariance
 from lae.engine.models import Autoencoder, Linear
 from lae.engine.products import matmul
+from lae.errors import LaeError
 
 Loss = Callable[[Autoencoder, Any], Tensor]
 
@@ -125,6 +126,17 @@ def balanced(loss: Loss, strength: float) -> Loss:
     return with_balance
 
 
+def _checked(target: str, loss: Loss) -> Loss:
+    def checked(model: Autoencoder, batch: Tensor) -> Tensor:
+        value = loss(model, batch)
+        if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
+            got = f"a tensor shaped {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+            raise LaeError(f"the loss of {target} must be a scalar tensor that has a gradient, got {got}")
+        return value
+
+    return checked
+
+
 def build(objective: o.Objective, k: int, kth_eigenvalue: float) -> Loss:
     match objective:
         case o.Mse():
@@ -138,4 +150,4 @@ def build(objective: o.Objective, k: int, kth_eigenvalue: float) -> Loss:
         case o.Rotation():
             return balanced(rotation, kth_eigenvalue)
         case o.Custom(target):
-            return pkgutil.resolve_name(target)(**objective.options)
+            return _checked(target, pkgutil.resolve_name(target)(**objective.options))

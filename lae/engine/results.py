@@ -46,6 +46,7 @@ def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str
     stored = {name: array.astype(spec.dtype) if array.dtype.kind == "f" else array for name, array in stored.items()}
     stored |= vars(scaling) | {"feature_names": np.array(source.names, str), "image_shape": source.image_shape}
     stored |= {"full_scale": source.full_scale, "pca/axes": data.pca.axes[:, : spec.k], "pca/mean": data.mean}
+    stored["signature"] = codec.signature(data.train.features)
     for prefix, own, scores in (("model", codec, _held_out_scores(codec, data)), ("pca", pca, pca_scores)):
         stored |= {
             f"{prefix}/code_mean": own.code_mean,

@@ -8,11 +8,10 @@ from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
-from hydra.errors import CompactHydraException
 from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from lae.errors import LaeError, exit_on_error
+from lae.errors import LaeError
 from lae.sweep import grid
 from lae.sweep.identity import digest
 from lae.sweep.launch import Request, launch
@@ -23,16 +22,6 @@ BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 
 def run_job(config: DictConfig) -> float | None:
     """A single run, or one job of a stock sweeper or launcher. Returns its test error, or nothing in a dry run."""
-    if HydraConfig.get().mode != RunMode.MULTIRUN:
-        with exit_on_error():
-            return _run_job(config)
-    try:
-        return _run_job(config)
-    except (LaeError, OSError) as error:  # the launcher goes on to its other jobs
-        raise CompactHydraException(f"Error: {error}") from None
-
-
-def _run_job(config: DictConfig) -> float | None:
     hydra = HydraConfig.get()
     jobs = [grid.resolve(config, hydra.runtime.choices)]
     if hydra.mode == RunMode.MULTIRUN:
@@ -49,7 +38,6 @@ def _as_part_of_its_launch(jobs: grid.Jobs, hydra: HydraConf) -> Request:
     return replace(request, launcher_job=digest([str(saved), saved.exists() and saved.stat().st_mtime_ns]), inline=True)
 
 
-@exit_on_error()
 def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
     expanded = grid.Grid(context.config_loader, config)
     jobs = expanded.jobs(arguments)

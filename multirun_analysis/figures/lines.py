@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from lae.errors import LaeError
 from multirun_analysis.figures import style
 from multirun_analysis.metrics import title
 
@@ -15,7 +16,7 @@ CEILINGS = {"_deg": 90.0, "axes/distance": 1.0, "prefix_overlap": 1.0}
 def drawn_interval(estimates: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series]:
     """Cut to the values that the metric can take, and short of 0, which a logarithmic axis cannot show."""
     ceiling = next((limit for ending, limit in CEILINGS.items() if metric.endswith(ending)), np.inf)
-    return np.maximum(estimates["ci_low"], estimates["min"] / 2), estimates["ci_high"].clip(upper=ceiling)
+    return np.maximum(estimates["ci_low"], estimates["min"] / 10), estimates["ci_high"].clip(upper=ceiling)
 
 
 def panel_factor(configurations: pd.DataFrame) -> str | None:
@@ -37,6 +38,8 @@ def bands(
 ) -> Figure:
     """`estimates` is from `curves` or `over_seeds`, and `floors` gives a level for each configuration."""
     lines = dict(list(estimates[estimates["metric"] == metric].groupby("configuration", sort=False)))
+    if not lines:
+        raise LaeError(f"there is no metric {metric!r}: choose from {', '.join(estimates['metric'].unique())}")
     configurations = configurations[configurations.index.isin(lines)]
     factor = panel_factor(configurations)
     names = style.series_names(configurations, factor)
