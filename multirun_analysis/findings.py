@@ -62,7 +62,7 @@ def _errors(summary: pd.DataFrame) -> Iterator[str]:
     ratios = means["loss/test"] / means["pca/loss_test"]
     linear = means[ANGLE].notna() if ANGLE in means else pd.Series(False, means.index)
     if linear.any():
-        low, high = (f"{100 * (ratio - 1):+.2f}%" for ratio in (ratios[linear].min(), ratios[linear].max()))
+        low, high = (f"{100 * (ratio - 1):+z.2f}%" for ratio in (ratios[linear].min(), ratios[linear].max()))
         yield f"The linear models' test error differs from PCA's by {low if low == high else f'{low} to {high}'}."
     nonlinear = ratios[~linear].sort_values()
     for name, ratio in (nonlinear if len(nonlinear) <= 4 else nonlinear.iloc[[0, -1]]).items():

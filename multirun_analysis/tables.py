@@ -33,9 +33,11 @@ def number(value: float, digits: int = 4) -> str:
 def mean_and_std(mean: float, std: float) -> str:
     """The deviation to two digits, and the mean to the same place."""
     if not std > 1e-6 * abs(mean):
-        return number(mean, 6 if mean < 0.1 or pd.notna(std) else 4)
+        return number(mean, 6)
     places = max(0, 1 - math.floor(math.log10(std)))
-    return f"{mean:.{places}f} ± {std:.{places}f}" if places <= 8 else f"{mean:.7g} ± {std:.1e}"
+    if places <= 8 and max(abs(mean), std) >= 1e-4:
+        return f"{mean:.{places}f} ± {std:.{places}f}"
+    return f"{mean:.{places + math.floor(math.log10(max(abs(mean), std)))}e} ± {std:.1e}"
 
 
 def overview(results: Results, summary: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:

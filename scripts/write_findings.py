@@ -11,6 +11,7 @@ from scipy import stats
 from lae.errors import exit_on_error
 from multirun_analysis import contrasts, curves, figures, load, seed_agreement, summarize, tables
 from multirun_analysis.figures.comparisons import relative_gaps
+from multirun_analysis.metrics import title
 
 DOCS = Path(__file__).parents[1] / "docs"
 ERROR, PCA, ACCURACY = "loss/test", "pca/loss_test", "accuracy/codes"
@@ -70,7 +71,11 @@ def differences(name: str, factor: str, *metrics: str) -> pd.DataFrame:
     ]
     found = found.assign(text=text, change=found["a"] + " → " + found["b"])
     wide = found.pivot_table("text", ["given", "change"], "metric", "first", sort=False)
-    return wide.rename(columns=tables.title).reset_index()
+    return (
+        wide.rename(columns=lambda metric: f"change in the {title(metric)}")
+        .reset_index()
+        .rename(columns={"given": "at"})
+    )
 
 
 def eigengap() -> pd.DataFrame:
@@ -79,7 +84,7 @@ def eigengap() -> pd.DataFrame:
     gaps = relative_gaps(results.arrays(results.finished["run_id"].iloc[0])["eigenvalues"])[means.index - 1]
     rows = []
     for metric in (ANGLE, LARGEST):
-        row = {"over the values of k": tables.title(metric)}
+        row = {"over 32 values of k": title(metric)}
         for name, values in {"the gap": gaps, "k": means.index}.items():
             found = stats.pearsonr(stats.rankdata(values), stats.rankdata(means[metric]))
             low, high = found.confidence_interval()

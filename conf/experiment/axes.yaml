@@ -14,8 +14,8 @@ hydra:
       - optimizer: lbfgs
         objective: mse,l2,nonuniform_l2,nested
       - optimizer: sgd # the rotation is no gradient, so it has no line search
-        optimizer.lr: 20
+        optimizer.lr: 10
         objective: rotation
         schedule: constant
         batch_size: null
-        epochs: 1500
+        epochs: 5000

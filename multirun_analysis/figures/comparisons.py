@@ -30,7 +30,7 @@ def against_factor(runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Se
             axes.plot(means.index + shifts[name], means, **joined, markersize=11)
         if (floor := FLOORS.get(metric)) in runs:
             marks = runs.dropna(subset=floor).drop_duplicates(["place", floor])
-            label = "the model's optimum" if str(floor).startswith("floor/") else "PCA"
+            label = "the uncentred optimum" if str(floor).startswith("floor/") else "PCA"
             axes.hlines(marks[floor], marks["place"] - 0.35, marks["place"] + 0.35, **style.FLOOR, label=label)
         if runs[metric].min() > 0 and not higher_is_better(metric):
             style.logarithmic(axes)

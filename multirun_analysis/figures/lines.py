@@ -49,20 +49,21 @@ def bands(
     shown = style.evenly(families, style.MOST_PANELS)
     figure, all_axes = style.panels(len(shown))
     for axes, (level, family) in zip(all_axes, shown, strict=True):
+        shade = max(0.05, 0.18 / max(1, len(family) / 2))  # many bands would pile up to mud
         for name in family.index:
             line, look = lines[name], looks[names[name]]
             axes.plot(line[along], line["mean"], **look, linewidth=1.3, markersize=5 * (len(line) == 1))
             if look["color"] != style.GREY:
-                axes.fill_between(line[along], *drawn_interval(line, metric), color=look["color"], alpha=0.18, lw=0)
+                axes.fill_between(line[along], *drawn_interval(line, metric), color=look["color"], alpha=shade, lw=0)
         levels = [] if floors is None else floors.reindex(family.index).dropna().round(14).unique()
         for floor in levels:
-            axes.axhline(floor, **style.FLOOR, label="PCA" if metric.startswith("loss/") else "the model's optimum")
+            axes.axhline(floor, **style.FLOOR, label="PCA" if metric.startswith("loss/") else "the uncentred optimum")
         if metric.startswith("loss/"):
             _zoom_past_the_start(axes, [lines[name] for name in family.index], list(levels))
         if log and min(lines[name]["mean"].max() for name in family.index) > 0:
             style.logarithmic(axes)
         axes.set(title=style.wrapped(f"{factor}={level}") if factor else "", xlabel=along)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     for axes in all_axes[::4]:
         axes.set_ylabel(label or title(metric))
     if len(shown) < len(families):

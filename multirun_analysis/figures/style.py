@@ -96,7 +96,7 @@ def logarithmic(axes: Axes, which: str = "y") -> None:
         axis.set_major_locator(ticker.MaxNLocator(5))
     else:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 150 else (1,), numticks=7))
-    axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+    axis.set_major_formatter(ticker.FormatStrFormatter("%.9g"))
     axis.set_minor_locator(ticker.NullLocator())
 
 
