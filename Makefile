@@ -24,7 +24,7 @@ ui: install ## Open the MLflow UI
 	$(BIN)/python -m lae.ui
 
 test: install ## Run the tests
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 faults: install ## Kill a sweep at 30 random moments, and race four sweeps on a new store 10 times
 	$(BIN)/pytest --numprocesses 2 --all-faults -k "random_moment or start_together"

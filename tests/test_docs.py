@@ -1,8 +1,13 @@
 import re
+import shlex
 import shutil
+import sys
 
 import pytest
-from helpers import ROOT, cli, request, runs_of
+from helpers import ROOT, cli, request, runs_of, sweep
+
+from lae import apply
+from multirun_analysis import __main__ as analysis
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -11,8 +16,21 @@ def blocks(page, languages):
     return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def run(command, monkeypatch):
+    """In this process where that is the same, which saves importing the libraries for each command."""
+    module, *words = shlex.split(command.removeprefix("python -m "), comments=True)
+    if module != "lae.train":
+        monkeypatch.setattr(sys, "argv", [module, *words])
+        {"lae.apply": apply.main, "multirun_analysis": analysis.main}[module]()
+    elif "--config-dir" in words:
+        cli(f"{module} {shlex.join(words)} epochs=2")
+    else:
+        assert "-m" in words or "," not in command
+        sweep(shlex.join(word for word in [*words, "epochs=2"] if word != "-m"))
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh|python")], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, store, folder):
+def test_a_pages_examples_run(page, store, folder, monkeypatch):
     shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True)
     for language, block in blocks(page, "sh|python"):
         for piece in [block] if language == "python" else block.splitlines():
@@ -20,9 +38,8 @@ def test_a_pages_examples_run(page, store, folder):
             if language == "python":
                 exec(code, {})
             else:
-                line = code.removeprefix("python -m ").partition("#")[0]
-                cli(line + " epochs=2" * line.startswith("lae.train"))
-    assert {run.info.status for run in runs_of()} == {"FINISHED"}
+                run(code, monkeypatch)
+    assert {stored.info.status for stored in runs_of()} == {"FINISHED"}
 
 
 def test_the_presets_that_the_findings_name_are_all_the_presets():

@@ -6,7 +6,10 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 from helpers import assert_whole, background, checkpoints, cli, dataset, runs_of, sweep, wait_for
+
+from lae.sweep.interrupts import Interrupted, Interrupts
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 OFTEN = "compute.checkpoint_seconds=0.1 compute.workers=2"
@@ -29,11 +32,11 @@ def workers(process):
 def test_a_sweep_killed_at_a_random_moment_ends_as_if_unbroken(fault):
     chance = random.Random(fault)
     number, victim = SIGNALS[fault % 3], ("launcher", "launcher", "worker", "group", "launcher")[(fault + 1) // 2 % 5]
-    line = f"{dataset()} k=1,3 architecture=tied,untied_bias seed=0,1 epochs=60 batch_size=1 dtype=float64"
+    line = f"{dataset()} k=1,3 architecture=tied,untied_bias seed=0,1 epochs=30 batch_size=1 dtype=float64"
     with background(f"lae.train -m {line} {OFTEN}") as process:
         # From the start, or from the first checkpoint, so that the moments cover the store's creation and training.
         wait_for(checkpoints if victim == "worker" or fault % 4 else lambda: process.stdout.readline())
-        time.sleep(chance.uniform(0, 3))
+        time.sleep(chance.uniform(0, 1.5))
         assert process.poll() is None, "the sweep is too short to be interrupted"
         if victim == "worker":
             chance.choice(workers(process)).send_signal(number)
@@ -52,6 +55,15 @@ def test_a_sweep_killed_at_a_random_moment_ends_as_if_unbroken(fault):
     assert_whole(line)
     assert len(runs_of()) == 8
     assert not checkpoints()
+
+
+def test_an_interrupt_that_a_library_turns_into_another_error_is_still_one():
+    with pytest.raises(Interrupted) as caught, Interrupts():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt as error:
+            raise RuntimeError("as type.__new__ does") from error
+    assert caught.value.exit_status == 143
 
 
 def test_only_the_dead_are_mended_and_they_resume(store, capsys):

@@ -34,7 +34,7 @@ def mlflow_server(store, port):
 
 
 def test_a_tracking_server_that_is_lost_midway(store):
-    port, line = free_port(), f"{dataset()} k=1,2 seed=0,1 epochs=80 batch_size=1 dtype=float64"
+    port, line = free_port(), f"{dataset()} k=1,2 seed=0,1 epochs=40 batch_size=1 dtype=float64"
     uri = f"http://127.0.0.1:{port}"
     launch = f"lae.train -m {line} tracking.uri={uri} compute.checkpoint_seconds=0.1"
     with mlflow_server(store, port) as server, background(launch) as process:

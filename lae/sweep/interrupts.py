@@ -1,6 +1,7 @@
 """Ctrl-C and SIGTERM, taken only where stopping is safe."""
 
 import signal
+import sys
 import threading
 from types import FrameType
 from typing import Self
@@ -19,11 +20,17 @@ class Interrupts:
         self._deferred = False
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         self._handlers = {number: signal.signal(number, self._handle) for number in numbers}
+        # Raised inside a finalizer, an interrupt would be printed and dropped. The next `check` raises it again.
+        self._hook = hook = sys.unraisablehook
+        sys.unraisablehook = lambda lost: None if isinstance(lost.exc_value, Interrupted) else hook(lost)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        sys.unraisablehook = self._hook
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if error is not None:  # a library that is interrupted amid its imports may raise something else
+            self.check()
 
     def _handle(self, number: int, _: FrameType | None) -> None:
         first, self._pending = self._pending is None, number

@@ -89,6 +89,7 @@ class _Launch:
         from lae.tracking.recorder import Recorder
         from lae.tracking.store import Store
 
+        self.interrupts.check()
         store = Store(self.location, create=True)
         self.interrupts.defer()
         recorder, status = Recorder(store, self.settings.tracking.experiment, versions()), "KILLED"

@@ -53,7 +53,8 @@ def _check(spec: RunSpec, data: Dataset) -> None:
 @functools.lru_cache(maxsize=1)
 def _check_downstream(data: Dataset) -> None:
     classes = 0 if data.train.labels is None else len(np.unique(data.train.labels))
-    if not 2 <= classes <= (most := min(1000, len(data.train) // 2)):
+    most = min(1000, len(data.train) // 2)
+    if not 2 <= classes <= most:
         raise LaeError(f"downstream=true needs labels of 2 to {most:,} classes, and the training rows have {classes}")
     size = 16 * (len(data.train) + len(data.test)) * data.train.features
     require_memory(size, "the classifier on the raw features", "set downstream=false or split.train_rows")
