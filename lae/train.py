@@ -41,4 +41,5 @@ if __name__ == "__main__":
             if not str(error).startswith("Only one of"):  # Hydra's word on flags that clash
                 raise
             raise LaeError(f"{cause(error)}. To see a sweep's runs, add dry_run=true.") from None
-    gc.freeze()  # nothing is worth collecting on the way out
+        finally:
+            gc.freeze()  # nothing is worth collecting on the way out
