@@ -35,10 +35,10 @@ class Tensors:
         self.data, self.dtype, self.device = data, dtype, device
         self._resident: dict[str, Tensor] = {}
 
-    def rows(self, part: str, which: slice | np.ndarray) -> Tensor:
+    def rows(self, part: str, which: slice | np.ndarray, dtype: str) -> Tensor:
         rows: Rows = getattr(self.data, part)
-        if len(rows) * rows.features * np.dtype(self.dtype).itemsize > IN_MEMORY_BYTES:
-            return torch.from_numpy(rows.take(which, self.dtype)).to(self.device)
+        if dtype != self.dtype or len(rows) * rows.features * np.dtype(dtype).itemsize > IN_MEMORY_BYTES:
+            return torch.from_numpy(rows.take(which, dtype)).to(self.device)
         if part not in self._resident:
             self._resident[part] = torch.from_numpy(rows.take(dtype=self.dtype)).to(self.device)
         held = self._resident[part]
@@ -48,19 +48,16 @@ class Tensors:
 
     def minibatches(self, size: int, seed: int, epoch: int) -> Iterator[Tensor]:
         order = shuffled(len(self.data.train), seed, epoch)
-        return (self.rows("train", order[start : start + size]) for start in range(0, len(order), size))
-
-    def pieces(self, part: str) -> Iterator[tuple[float, Tensor]]:
-        count = len(getattr(self.data, part))
-        for span in spans(count, min(self.data.train.features, 1 << 15), 1 << 21):
-            yield (span.stop - span.start) / count, self.rows(part, span)
+        return (self.rows("train", order[start : start + size], self.dtype) for start in range(0, len(order), size))
 
     def whole(self, part: str, quadratic: bool) -> Shares:
-        """All of a part. A `quadratic` loss needs only the covariance, in float64, where the data has one."""
+        """All of a part. A `quadratic` loss gets it in float64, and as a covariance where the data has one."""
         if quadratic and self.data.moments:
             yield 1.0, self._covariances[part]
-        else:
-            yield from self.pieces(part)
+            return
+        count = len(getattr(self.data, part))
+        for span in spans(count, min(self.data.train.features, 1 << 15), 1 << 21):
+            yield (span.stop - span.start) / count, self.rows(part, span, "float64" if quadratic else self.dtype)
 
     @cached_property
     def _covariances(self) -> dict[str, Covariance]:

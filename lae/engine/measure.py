@@ -30,8 +30,7 @@ def losses(model: Autoencoder, tensors: Tensors) -> dict[str, float]:
         error = 0.0
         for share, batch in tensors.whole(part, quadratic=linear):
             if linear:
-                exact = batch.double() if isinstance(batch, torch.Tensor) else batch
-                error += share * objectives.terms(model, exact).error().item()
+                error += share * objectives.terms(model, batch).error().item()
             else:
                 error += share * objectives.mse(model, batch).item() * data.train.features
         row[f"loss/{part}"] = data.per_feature(error) if np.isfinite(error) else np.inf

@@ -60,7 +60,7 @@ def terms(model: Linear, batch: Batch) -> Terms:
     if model.code_bias is not None and model.output_bias is not None:
         z, x = z + model.code_bias, x - model.output_bias
     y = z if tied and model.code_bias is None else matmul(x, decoder.T)
-    target, cross, codes = x.square().sum() / len(x), (z * y).mean(0), z.T @ z / len(x)
+    target, cross, codes = x.flatten() @ x.flatten() / len(x), (z * y).mean(0), z.T @ z / len(x)
     if isinstance(batch, Covariance):
         scatter, image = _Quadratic.apply(encoder, batch.matrix)
         target, codes = target + batch.matrix.trace(), codes + scatter
