@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lae.data.dataset import Dataset
+from lae.data.dataset import Dataset, Moments
 from lae.data.rows import Rows
 from lae.data.source import IN_MEMORY_BYTES, spans
 
@@ -18,7 +19,14 @@ class Covariance:
     """All that a linear model's loss needs to know of any number of rows."""
 
     mean: Tensor
-    matrix: Tensor
+    varying: Tensor  # the features that are not constant, as an image's border is
+    matrix: Tensor  # of those alone
+
+    @classmethod
+    def of(cls, moments: Moments, device: str) -> Self:
+        varying = np.flatnonzero(moments.covariance.any(axis=0))
+        arrays = moments.mean, varying, moments.covariance[np.ix_(varying, varying)]
+        return cls(*(torch.tensor(array, device=device) for array in arrays))
 
 
 Batch = Tensor | Covariance
@@ -35,33 +43,32 @@ class Tensors:
         self.data, self.dtype, self.device = data, dtype, device
         self._resident: dict[str, Tensor] = {}
 
-    def rows(self, part: str, which: slice | np.ndarray, dtype: str) -> Tensor:
+    def _held(self, part: str) -> Tensor | None:
+        """All of a part's rows on the device, unless they are so many that they must stream."""
         rows: Rows = getattr(self.data, part)
-        if dtype != self.dtype or len(rows) * rows.features * np.dtype(dtype).itemsize > IN_MEMORY_BYTES:
-            return torch.from_numpy(rows.take(which, dtype)).to(self.device)
-        if part not in self._resident:
-            self._resident[part] = torch.from_numpy(rows.take(dtype=self.dtype)).to(self.device)
-        held = self._resident[part]
-        return (
-            held[which] if isinstance(which, slice) else held.index_select(0, torch.from_numpy(which).to(held.device))
-        )
+        if part not in self._resident and len(rows) * rows.features * np.dtype(self.dtype).itemsize <= IN_MEMORY_BYTES:
+            self._resident[part] = self._take(part, slice(None), self.dtype)
+        return self._resident.get(part)
+
+    def _take(self, part: str, which: slice | np.ndarray, dtype: str) -> Tensor:
+        return torch.from_numpy(getattr(self.data, part).take(which, dtype)).to(self.device)
 
     def minibatches(self, size: int, seed: int, epoch: int) -> Iterator[Tensor]:
-        order = shuffled(len(self.data.train), seed, epoch)
-        return (self.rows("train", order[start : start + size], self.dtype) for start in range(0, len(order), size))
+        order = torch.from_numpy(shuffled(len(self.data.train), seed, epoch))
+        if (held := self._held("train")) is None:
+            return (self._take("train", which.numpy(), self.dtype) for which in order.split(size))
+        return (held.index_select(0, which) for which in order.to(self.device).split(size))
 
     def whole(self, part: str, quadratic: bool) -> Shares:
         """All of a part. A `quadratic` loss gets it in float64, and as a covariance where the data has one."""
         if quadratic and self.data.moments:
             yield 1.0, self._covariances[part]
             return
-        count = len(getattr(self.data, part))
+        count, dtype = len(getattr(self.data, part)), "float64" if quadratic else self.dtype
+        held = self._held(part) if dtype == self.dtype else None
         for span in spans(count, min(self.data.train.features, 1 << 15), 1 << 21):
-            yield (span.stop - span.start) / count, self.rows(part, span, "float64" if quadratic else self.dtype)
+            yield (span.stop - span.start) / count, self._take(part, span, dtype) if held is None else held[span]
 
     @cached_property
     def _covariances(self) -> dict[str, Covariance]:
-        return {
-            part: Covariance(*(torch.tensor(array, device=self.device) for array in (own.mean, own.covariance)))
-            for part, own in self.data.moments.items()
-        }
+        return {part: Covariance.of(own, self.device) for part, own in self.data.moments.items()}

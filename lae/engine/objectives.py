@@ -62,9 +62,9 @@ def terms(model: Linear, batch: Batch) -> Terms:
     y = z if tied and model.code_bias is None else matmul(x, decoder.T)
     target, cross, codes = x.flatten() @ x.flatten() / len(x), (z * y).mean(0), z.T @ z / len(x)
     if isinstance(batch, Covariance):
-        scatter, image = _Quadratic.apply(encoder, batch.matrix)
+        scatter, image = _Quadratic.apply(encoder.index_select(1, batch.varying), batch.matrix)
         target, codes = target + batch.matrix.trace(), codes + scatter
-        cross = cross + (scatter.diagonal() if tied else (image * decoder).sum(1))
+        cross = cross + (scatter.diagonal() if tied else (image * decoder.index_select(1, batch.varying)).sum(1))
     return Terms(target, cross, codes, matmul(decoder, decoder.T))
 
 

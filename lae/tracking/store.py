@@ -97,7 +97,10 @@ class Store:
                 for leftover in self.location.state.glob("draft-*"):
                     leftover.unlink()
                 draft = self.location.state / f"draft-{os.getpid()}-{time.time_ns()}.db"
-                MlflowClient(_sqlite_uri(draft))
+                with _without_syncing():
+                    MlflowClient(_sqlite_uri(draft))
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
                 draft.replace(self.location.database)
 
     def _require_reachable(self) -> None:
@@ -227,6 +230,20 @@ class Store:
 def has_tag(key: str, value: str) -> str:
     """A search condition. The value is one of our own ids, never a user's text."""
     return f"tags.`{key}` = '{value}'"
+
+
+@contextmanager
+def _without_syncing() -> Iterator[None]:
+    """For a draft. Waiting for the disk after each of MLflow's migrations would double their time."""
+
+    def relax(connection: sqlite3.Connection, _: object) -> None:
+        connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "connect", relax)
+    try:
+        yield
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "connect", relax)
 
 
 def _sqlite_uri(path: Path) -> str:
