@@ -10,6 +10,9 @@ from omegaconf import DictConfig
 
 from lae.config import CONFIG_DIR
 from lae.errors import LaeError, cause, exit_on_error
+from lae.sweep import fork_server
+
+NEEDS_NO_WORKERS = ("-h", "--help", "dry_run=", "compute.scheduler=", "hydra/")
 
 
 @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name="config")
@@ -32,6 +35,8 @@ if __name__ == "__main__":
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, where it would print them
     with exit_on_error():
         try:
+            if not any(word.startswith(NEEDS_NO_WORKERS) for word in sys.argv):
+                fork_server.start()  # a head start, while Hydra composes
             main()
         except HydraException as error:
             from lae.sweep.typos import explain
@@ -42,4 +47,5 @@ if __name__ == "__main__":
                 raise
             raise LaeError(f"{cause(error)}. To see a sweep's runs, add dry_run=true.") from None
         finally:
+            fork_server.stop()
             gc.freeze()  # nothing is worth collecting on the way out

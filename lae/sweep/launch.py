@@ -10,7 +10,7 @@ from joblib import cpu_count
 from lae.config.spec import RunSpec, Settings
 from lae.errors import LaeError
 from lae.progress import Progress
-from lae.sweep import packing, workers
+from lae.sweep import fork_server, packing, workers
 from lae.sweep.checkpoints import Checkpoints
 from lae.sweep.dispatch import Dispatcher
 from lae.sweep.identity import digest
@@ -74,8 +74,8 @@ class _Launch:
             if not self.cluster.size():
                 self.terminal.say("The cluster has no workers yet. Waiting for them.")
         elif not request.inline:
-            cleanup.callback(workers.stop_fork_server)
-            workers.start_fork_server()
+            cleanup.callback(fork_server.stop)
+            fork_server.start()
 
     def run(self) -> list[Outcome]:
         self.runs = plan(self.request.specs)
