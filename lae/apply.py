@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lae.config import FALSE_ALARM
 from lae.data.files import File
 from lae.data.source import Source, spans
 from lae.errors import LaeError, exit_on_error
 from lae.files import drafted
 from lae.text import abridged, spreadsheet_text
+from lae.tracking.location import STORE_HELP
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,14 +31,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("input", help="a table, an array or a folder of images")
     parser.add_argument("--out", type=Path, required=True, help=", ".join(FORMATS))
     parser.add_argument("--pca", action="store_true", help="use PCA at the run's k in the model's place")
-    parser.add_argument("--store", help="default: MLFLOW_TRACKING_URI, else mlflow.db in this folder")
+    parser.add_argument("--store", help=STORE_HELP)
     reading = parser.add_argument_group("reading the input")
     reading.add_argument("--label", metavar="COLUMN", help="copied to the output; `score` counts its mistakes by it")
     reading.add_argument("--exclude", metavar="COLUMN", action="append", default=[])
     reading.add_argument("--header", action=argparse.BooleanOptionalAction)
     reading.add_argument("--decimal", choices=["point", "comma"])
     scoring = parser.add_argument_group("score")
-    scoring.add_argument("--false-alarm", type=float, default=0.05, metavar="RATE", help="default: %(default)s")
+    scoring.add_argument("--false-alarm", type=float, default=FALSE_ALARM, metavar="RATE", help="default: %(default)s")
     scoring.add_argument("--calibrate", metavar="FILE", help="normal rows to set the thresholds on")
     scoring.add_argument("--normal", metavar="LABEL", help="the label of normal rows; default: 0, false or normal")
     return parser

@@ -10,6 +10,7 @@ import numpy as np
 
 Status = Literal["unfinished", "finished", "diverged", "failed"]
 Arrays = dict[str, np.ndarray]
+MODEL, DIAGNOSTICS, PICTURE = "model.npz", "diagnostics.npz", "reconstructions.png"  # a finished run's files
 
 
 def to_npz(arrays: Mapping[str, Any]) -> bytes:

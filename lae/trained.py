@@ -11,6 +11,7 @@ import torch
 import yaml
 from numpy.typing import ArrayLike
 
+from lae.config import FALSE_ALARM
 from lae.config.parse import parse_option
 from lae.data.columns import finder
 from lae.data.rows import Scaling
@@ -24,7 +25,6 @@ from lae.tracking.location import Location
 from lae.tracking.store import Store
 
 SCORES = ["error", "t2"]
-FALSE_ALARM = 0.05
 
 
 def load_run(run_id: str, store: str | None = None) -> "TrainedRun":

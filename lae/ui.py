@@ -13,7 +13,7 @@ from lae.errors import LaeError, exit_on_error
 from lae.sweep.interrupts import Interrupts
 from lae.text import without_passwords
 from lae.tracking import names
-from lae.tracking.location import Location
+from lae.tracking.location import STORE_HELP, Location
 
 HOST = "127.0.0.1"
 
@@ -69,7 +69,7 @@ def serve(location: Location, port: int, browser: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m lae.ui", description="Browse the sweeps in MLflow's UI.")
     parser.add_argument("--port", type=int, default=5000)
-    parser.add_argument("--store", help="default: MLFLOW_TRACKING_URI, else mlflow.db in this folder")
+    parser.add_argument("--store", help=STORE_HELP)
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     arguments = parser.parse_args()
     with exit_on_error():

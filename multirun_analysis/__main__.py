@@ -5,6 +5,7 @@ import gc
 from pathlib import Path
 
 from lae.errors import exit_on_error
+from lae.tracking.location import STORE_HELP
 from multirun_analysis.load import list_sweeps, load
 
 
@@ -18,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--out", type=Path, metavar="DIR", help="default: a folder for the sweep under reports/")
     report.add_argument("--no-publish", action="store_true", help="write nothing back to MLflow")
     for command in (report, commands.add_parser("list", help="the sweeps, with their runs counted by status")):
-        command.add_argument("--store", help="default: MLFLOW_TRACKING_URI, else mlflow.db in this folder")
+        command.add_argument("--store", help=STORE_HELP)
     return parser
 
 

@@ -16,7 +16,10 @@ from multirun_analysis.metrics import FLOORS
 from multirun_analysis.statistics import over_seeds, seed_names
 
 MOST_EXAMPLES = 6
-BANDS = "Lines are means over seeds, and bands their 95% intervals, cut off at a tenth of the lowest seed."
+BANDS = (
+    "Here and below, errors, angles and distances are on logarithmic axes, lines are means over seeds, "
+    "and bands their 95% intervals, cut off at a tenth of the lowest seed."
+)
 CURVES = {
     "loss/test": (
         "loss",
@@ -90,7 +93,10 @@ def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) ->
         caption = "The first decoder units above PCA's axes. Plain training finds a mixture of the axes, not each one."
         yield Exhibit("What was learnt", "bases", caption, figures.bases(own))
     if own := dict(evenly(list(having("labels").items()), 4)):
-        caption = "Test rows by label. Codes of more than two units are shown in the plane where they spread most."
+        caption = (
+            "Test rows by label. Codes of more than two units are shown in the plane where they spread most. "
+            "Nothing fixes their axes, so the picture may be PCA's turned or mirrored."
+        )
         yield Exhibit("What was learnt", "projection", caption, figures.projections(own))
     if own := having("plane/data"):
         yield Exhibit("What was learnt", "plane", "The test rows and their reconstructions.", figures.planes(own))

@@ -16,7 +16,7 @@ from lae.engine import measure, pictures
 from lae.engine.codec import Codec, call
 from lae.engine.models import Autoencoder, Linear, pca_model
 from lae.geometry import principal_angles
-from lae.progress import to_npz
+from lae.progress import DIAGNOSTICS, MODEL, PICTURE, to_npz
 
 CALIBRATION_ROWS = 20_000  # held-out rows whose scores are kept, to set thresholds by
 PLOTTED_ROWS = 1000
@@ -54,9 +54,9 @@ def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str
             f"{prefix}/held_out_scores": scores,
         }
     return metrics, {
-        "model.npz": to_npz(stored),
-        "diagnostics.npz": to_npz(arrays),
-        "reconstructions.png": pictures.reconstructions(data, [codec, pca]),
+        MODEL: to_npz(stored),
+        DIAGNOSTICS: to_npz(arrays),
+        PICTURE: pictures.reconstructions(data, [codec, pca]),
     }
 
 

@@ -13,6 +13,7 @@ from lae.errors import LaeError
 from lae.text import without_passwords
 
 SQLITE = "sqlite:///"
+STORE_HELP = "default: MLFLOW_TRACKING_URI, else mlflow.db in this folder"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from urllib.parse import quote, urlencode
 
+from lae import progress
+
 FORMAT_VERSION = 1
 
 FORMAT = "lae.format"
@@ -22,9 +24,7 @@ DESCRIPTION = "mlflow.note.content"
 
 CONFIG = "config.yaml"
 HISTORY = "history.npz"
-MODEL = "model.npz"
-DIAGNOSTICS = "diagnostics.npz"
-PICTURE = "reconstructions.png"
+MODEL, DIAGNOSTICS, PICTURE = progress.MODEL, progress.DIAGNOSTICS, progress.PICTURE
 PLANS = "plans"
 
 

@@ -69,7 +69,10 @@ class Store:
         self.uri = _sqlite_uri(location.database) if location.database else location.uri
         with self.guard():
             if location.is_new and not create:
-                raise LaeError(f"there is no store at {location}: run a sweep in this folder first, or name the store")
+                remedy = "run a sweep in this folder first, or name the store"
+                if location.state.exists():
+                    remedy = "its first sweep is still starting, or was stopped early and must be run again"
+                raise LaeError(f"there is no store at {location}: {remedy}")
             if location.is_new:
                 self._create_database()
             self._require_reachable()
