@@ -1,6 +1,8 @@
 import contextlib
+import http.server
 import os
 import subprocess
+import threading
 
 import pytest
 from helpers import (
@@ -51,6 +53,17 @@ def test_a_tracking_server_that_is_lost_midway(store):
         Report(load(store=uri)).publish()
         assert len(runs_of("summary", uri)) == 2
         assert load_run(outcomes[0].run_id, uri).transform([[0] * 8]).shape == (1, 1)
+
+
+def test_a_server_that_dies_amid_its_answer():
+    class Dying(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Dying) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(LaeError, match="the server does not answer"):
+            load(store=f"http://127.0.0.1:{server.server_port}")
 
 
 def test_a_dask_cluster_that_loses_a_worker(store, folder):

@@ -1,6 +1,7 @@
 """An open MLflow store: safe creation, paged searches, files, and errors that a user can read."""
 
 import os
+import re
 import sqlite3
 import tempfile
 import time
@@ -83,7 +84,7 @@ class Store:
         try:
             yield
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
-            lost = "Max retries exceeded" in str(error) or "timeout exception" in str(error)
+            lost = re.search(r"Max retries exceeded|API request to \S+ failed with (timeout )?exception", str(error))
             reason = "the server does not answer" if lost else without_passwords(cause(error))
             raise LaeError(f"the store at {self.location} failed: {reason}") from error
 
