@@ -1,9 +1,10 @@
 PYTHON ?= python3
+KILLS ?= 30
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 STUDY := paper1 paper2 paper3 sensitivity tying centring encoder rows official eigengap fashion exact axes nonlinear
 
-.PHONY: help install sweep ui test faults lint wheel bench study
+.PHONY: help install sweep ui test faults lint wheel lowest bench study
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-8s %s\n", $$1, $$2}' Makefile
@@ -26,8 +27,8 @@ ui: install ## Open the MLflow UI
 test: install ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-faults: install ## Kill a sweep at 30 random moments, and race four sweeps on a new store 10 times
-	$(BIN)/pytest --numprocesses 2 --all-faults -k "random_moment or start_together"
+faults: install ## Kill a sweep at KILLS=30 random moments, and race four sweeps on a new store 10 times
+	$(BIN)/pytest --numprocesses 2 --kills $(KILLS) --races 10 -k "random_moment or start_together"
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check
@@ -37,6 +38,9 @@ lint: install ## Check style, types and the direction of imports
 
 wheel: install ## Install from a built wheel and from git, and run a sweep with each outside the checkout
 	scripts/check_install.sh $(BIN)/python
+
+lowest: ## Run a sweep and a report on the lowest version of each dependency, in .venv-lowest
+	scripts/check_lowest.sh $(PYTHON)
 
 bench: install ## Time lae beside the baselines; SECTIONS=headline runs just that one
 	$(BIN)/python benchmarks/run.py $(SECTIONS)

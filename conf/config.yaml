@@ -32,6 +32,7 @@ tracking:
   uri: null # MLFLOW_TRACKING_URI, else mlflow.db in this folder
   experiment: lae
   name: null # of the sweep: the preset's name, else the overrides
+  artifacts: null # a folder or address for a new experiment's files; null is beside the store, or your data folder
 
 compute:
   workers: null # every core that the process may use

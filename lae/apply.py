@@ -1,19 +1,19 @@
 """python -m lae.apply encode|reconstruct|score RUN_ID INPUT --out FILE"""
 
 import argparse
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lae import output
 from lae.config import FALSE_ALARM
 from lae.data.files import File
 from lae.data.source import Source, spans
 from lae.errors import LaeError, exit_on_error
-from lae.files import drafted
-from lae.text import abridged, spreadsheet_text
+from lae.sweep.interrupts import Interrupts
+from lae.text import abridged
 from lae.tracking.location import STORE_HELP
 
 if TYPE_CHECKING:
@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 
     from lae.trained import TrainedRun
 
-FORMATS = (".csv", ".parquet", ".npy")
-
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m lae.apply", description="Apply a trained run to new rows.")
     parser.add_argument("action", choices=["encode", "reconstruct", "score"])
     parser.add_argument("run_id")
     parser.add_argument("input", help="a table, an array or a folder of images")
-    parser.add_argument("--out", type=Path, required=True, help=", ".join(FORMATS))
+    parser.add_argument("--out", type=Path, required=True, help=", ".join(output.FORMATS))
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is no earlier output")
+    parser.add_argument("--trust", action="store_true", help="let the store name a function that makes the model")
     parser.add_argument("--pca", action="store_true", help="use PCA at the run's k in the model's place")
     parser.add_argument("--store", help=STORE_HELP)
     reading = parser.add_argument_group("reading the input")
@@ -96,50 +96,28 @@ def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -
             yield pd.DataFrame(run.inverse_transform(codes), index, run.feature_names or map(str, range(run.features)))
 
 
-def _write(path: Path, chunks: Iterator["pd.DataFrame"], source: Source) -> None:
-    """A table also gets each row's file name and label, where it has them."""
-    import pyarrow as pa
-    import pyarrow.csv
-    import pyarrow.parquet
-
-    first, suffix = next(chunks), path.suffix.lower()
-    chunks = itertools.chain([first], chunks)
-    if suffix == ".npy":
-        array = np.lib.format.open_memmap(path, "w+", np.float64, (len(source.values), first.shape[1]))
-        for chunk in chunks:
-            array[chunk.index] = chunk.to_numpy(np.float64)
-        array.flush()
-        return
-    text = spreadsheet_text if suffix == ".csv" else str
-    given = {"file": np.array(source.row_names) if source.row_names else None, "label": source.labels}
-    extras = {name: values for name, values in given.items() if values is not None and name not in first}
-
-    def as_table(chunk: "pd.DataFrame") -> pa.Table:
-        columns = {name: [text(str(value)) for value in values[chunk.index]] for name, values in extras.items()}
-        return pa.table(columns | {text(name): values.to_numpy() for name, values in chunk.items()})
-
-    writer = pyarrow.csv.CSVWriter if suffix == ".csv" else pyarrow.parquet.ParquetWriter
-    with writer(str(path), as_table(first[:1]).schema) as output:
-        for chunk in chunks:
-            output.write_table(as_table(chunk))
+def _refuse_to_replace(arguments: argparse.Namespace, run: "TrainedRun") -> None:
+    kept = {"input": arguments.input, "normal rows": arguments.calibrate}
+    for what, path in (kept | {"training data": run.config["dataset"].get("path")}).items():
+        if path and Path(path).expanduser().resolve() == arguments.out.resolve():
+            raise LaeError(f"--out {arguments.out} would overwrite the {what}")
+    if not arguments.overwrite:
+        output.require_free(arguments.out)
 
 
 def main() -> None:
     arguments = _parser().parse_args()
-    with exit_on_error():
-        if arguments.out.suffix.lower() not in FORMATS:
-            raise LaeError(f"--out {arguments.out}: the name must end in one of {', '.join(FORMATS)}")
+    with exit_on_error(), Interrupts():
+        if arguments.out.suffix.lower() not in output.FORMATS:
+            raise LaeError(f"--out {arguments.out}: the name must end in one of {', '.join(output.FORMATS)}")
         from lae.trained import load_run
 
-        run = load_run(arguments.run_id, arguments.store)
-        kept = {"input": arguments.input, "normal rows": arguments.calibrate}
-        for what, path in (kept | {"training data": run.config["dataset"].get("path")}).items():
-            if path and Path(path).expanduser().resolve() == arguments.out.resolve():
-                raise LaeError(f"--out {arguments.out} would overwrite the {what}")
-        run = run.pca if arguments.pca else run
+        run = load_run(arguments.run_id, arguments.store, trust=arguments.trust, pca=arguments.pca)
+        _refuse_to_replace(arguments, run)
         source = _read(arguments.input, arguments.label, run, arguments)
-        with drafted(arguments.out) as draft:
-            _write(draft, _results(run, source, arguments), source)
+        if source.empty_rows:
+            print(f"Each row of empty cells ({len(source.empty_rows):,}) gives an empty row, so that none shifts.")
+        output.write(arguments.out, _results(run, source, arguments), source)
         print(f"Wrote {arguments.out}")
 
 

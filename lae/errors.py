@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lae.text import without_passwords
+
 
 class LaeError(Exception):
     """A fault in what the user gave or in their surroundings. The message names the cause and the remedy."""
@@ -20,6 +22,6 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except (LaeError, OSError) as error:
-        sys.exit(f"Error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(f"Error: {without_passwords(str(error))}")
+    except KeyboardInterrupt as interrupt:
+        sys.exit(getattr(interrupt, "exit_status", 130))

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Progress:
     state: bytes = b""  # weights and optimizer, which only the engine reads
     metrics: dict[str, float] = field(default_factory=dict)  # measured once, at the end
     files: dict[str, bytes] = field(default_factory=dict)
+    params: dict[str, str] = field(default_factory=dict)  # those that follow from the data
 
     @property
     def epoch(self) -> int:
@@ -49,8 +50,9 @@ class Progress:
 
     def to_bytes(self) -> bytes:
         blobs = {"state": self.state} | {f"files/{name}": content for name, content in self.files.items()}
+        header = {"status": self.status, "error": self.error, "metrics": self.metrics, "params": self.params}
         return to_npz(
-            {"header": json.dumps({"status": self.status, "error": self.error, "metrics": self.metrics})}
+            {"header": json.dumps(header)}
             | {f"history/{name}": values for name, values in self.history.items()}
             | {name: np.frombuffer(content, np.uint8) for name, content in blobs.items()}
         )
@@ -58,9 +60,12 @@ class Progress:
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays = from_npz(content)
-        return cls(
+        progress = cls(
             **json.loads(str(arrays["header"])),
             history=section(arrays, "history/"),
             state=arrays["state"].tobytes(),
             files={name: array.tobytes() for name, array in section(arrays, "files/").items()},
         )
+        if progress.status not in get_args(Status) or (progress.status == "finished" and MODEL not in progress.files):
+            raise ValueError("this is no whole checkpoint")
+        return progress

@@ -8,6 +8,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def as_number(value: float) -> str:
+    """With every digit, and no point after a whole number."""
+    return repr(float(value)).removesuffix(".0")
+
+
 def abridged(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f", ... ({len(names):,} in all)" if len(names) > most else "")
 
@@ -19,4 +24,6 @@ def spreadsheet_text(cell: str) -> str:
 
 
 def without_passwords(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
+    """Mask the passwords of the addresses in `text`, both after a user's name and in a query."""
+    text = re.sub(r"(://[^/:\s]*):\S*@", r"\1:***@", text)
+    return re.sub(r"(?i)([?&;][\w.-]*(?:password|passwd|pwd|secret|token|odbc_connect)\\?=)[^&\s']+", r"\1***", text)

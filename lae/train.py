@@ -7,10 +7,13 @@ import sys
 import hydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
 
 from lae.config import CONFIG_DIR
 from lae.errors import LaeError, cause, exit_on_error
 from lae.sweep import fork_server
+from lae.text import without_passwords
+from lae.tracking.location import UNMASKED_URI
 
 NEEDS_NO_WORKERS = ("-h", "--help", "dry_run=", "compute.scheduler=", "hydra/")
 
@@ -29,8 +32,19 @@ def _flags_first(words: list[str]) -> list[str]:
     return multirun[:1] + [word for word in words if word not in multirun]
 
 
+def _without_password(word: str) -> str:
+    """Hydra prints and saves its overrides, so a store's password goes round it, through the environment."""
+    key, _, value = word.partition("=")
+    uri = value[1:-1] if value.startswith(("'", '"')) else value.replace("\\=", "=")
+    masked = without_passwords(uri)
+    if key.lstrip("+") != "tracking.uri" or masked == uri or "${" in uri:
+        return word
+    os.environ[UNMASKED_URI] = uri
+    return f"{key}='{masked}'"
+
+
 if __name__ == "__main__":
-    sys.argv[1:] = _flags_first(sys.argv[1:])
+    sys.argv[1:] = _flags_first([_without_password(word) for word in sys.argv[1:]])
     gc.set_threshold(100_000)  # the default spends a quarter of MLflow's start-up looking for garbage
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, where it would print them
     with exit_on_error():
@@ -42,6 +56,8 @@ if __name__ == "__main__":
             from lae.sweep.typos import explain
 
             raise LaeError(explain(error)) from None
+        except OmegaConfBaseException as error:  # in Hydra's own part of the config
+            raise LaeError(f"{error.full_key}: {cause(error)}") from None
         except ValueError as error:
             if not str(error).startswith("Only one of"):  # Hydra's word on flags that clash
                 raise

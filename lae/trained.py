@@ -1,8 +1,11 @@
 """A finished run, loaded from the store and applied to new rows."""
 
+import json
+import pkgutil
 import re
+import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,23 +15,30 @@ import yaml
 from numpy.typing import ArrayLike
 
 from lae.config import FALSE_ALARM
-from lae.config.parse import parse_option
+from lae.config import options as o
+from lae.config.parse import arguments_of, built_in_targets, parse_option
 from lae.data.columns import finder
 from lae.data.rows import Scaling
 from lae.data.source import Source, spans
 from lae.engine import models
-from lae.engine.codec import Codec
-from lae.errors import LaeError
+from lae.engine.codec import Codec, precision, rebuild, signature
+from lae.errors import LaeError, cause
 from lae.progress import Arrays, from_npz, section
 from lae.tracking import names
+from lae.tracking.damage import inspected
 from lae.tracking.location import Location
 from lae.tracking.store import Store
 
 SCORES = ["error", "t2"]
 
 
-def load_run(run_id: str, store: str | None = None) -> "TrainedRun":
-    """`store` defaults to MLFLOW_TRACKING_URI, else mlflow.db in the working folder."""
+def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca: bool = False) -> "TrainedRun":
+    """Load a finished run.
+
+    `store` defaults to MLFLOW_TRACKING_URI, else mlflow.db in the working folder. The store names the model's code,
+    so nothing but a `torch.nn.Module` class is built from it, unless you `trust` it to name a function too.
+    With `pca`, the result is the run's `.pca`, and the model's code is not even imported.
+    """
     if not re.fullmatch(r"[0-9a-f]{32}", run_id):
         raise LaeError(f"{run_id!r} is not a run id: those have 32 characters, and stand in the UI and in runs.csv")
     opened = Store(Location.of(store))
@@ -37,9 +47,35 @@ def load_run(run_id: str, store: str | None = None) -> "TrainedRun":
         raise LaeError(f"{run_id} is a {kind}, not a training run: the ids of those stand in the UI and in runs.csv")
     if run.outcome != "finished":
         raise LaeError(f"run {run_id} has no model: its status is {run.outcome}")
-    return TrainedRun.from_stored(
-        yaml.safe_load(opened.read(run, names.CONFIG)), from_npz(opened.read(run, names.MODEL))
+    try:
+        config = yaml.safe_load(opened.read(run, names.CONFIG))
+        arrays = from_npz(opened.read(run, names.MODEL))
+        if not isinstance(config, dict) or "preprocess" not in config:  # the last group
+            raise ValueError("its config.yaml is cut short")
+    except (LaeError, zipfile.BadZipFile, yaml.YAMLError, EOFError, ValueError) as error:
+        fault = inspected(opened, run).damage or cause(error)
+        raise LaeError(f"run {run_id} cannot be loaded: {fault}. Repeat its sweep to train it again") from error
+    return TrainedRun.pca_of(config, arrays) if pca else TrainedRun.from_stored(config, arrays, trust)
+
+
+def _architecture(config: dict[str, Any], trust: bool) -> o.Architecture:
+    """The stored option. Of the user's, only a module's class passes without `trust`."""
+    target = config["_target_"]
+    if target in built_in_targets("architecture"):
+        return parse_option("architecture", config)
+    refusal = LaeError(
+        f"this run's model is made by calling {target}, which is no torch.nn.Module class. "
+        "If you trust the store, allow that with --trust, or with trust=True in load_run"
     )
+    if "__main__" in target and not trust:  # to import a program's main module is to run it
+        raise refusal
+    try:
+        factory = pkgutil.resolve_name(target)
+    except Exception as error:  # importing runs the user's code
+        raise LaeError(f"this run's model, {target}, cannot be imported: {cause(error)}") from error
+    if not (trust or (isinstance(factory, type) and issubclass(factory, torch.nn.Module))):
+        raise refusal
+    return o.Custom(target, json.dumps(arguments_of(config)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,32 +88,37 @@ class TrainedRun:
     _held_out_scores: np.ndarray
 
     @classmethod
-    def from_stored(cls, config: dict[str, Any], arrays: Arrays) -> Self:
-        with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use up
-            architecture = parse_option("architecture", config["architecture"])
-            model = models.construct(architecture, len(arrays["offset"]), config["k"]).double().eval()
-        codec, scores = _codec_and_scores(model, section(arrays, "model/"))
+    def from_stored(cls, config: dict[str, Any], arrays: Arrays, trust: bool = False) -> Self:
+        """From a run's config.yaml and model.npz."""
+        architecture = _architecture(config["architecture"], trust)
+        features = len(arrays["offset"])
         changed = f"{config['architecture']['_target_']} is not the model that this run trained: restore its code"
         try:
-            model.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "weights/").items()})
-        except RuntimeError as error:
-            raise LaeError(changed) from error
-        then, now = arrays["signature"], codec.signature(len(arrays["offset"]))
-        if now.shape != then.shape or not np.allclose(now, then, rtol=1e-6, atol=1e-9, equal_nan=True):
+            model = rebuild(architecture, features, config["k"], config["init_seed"], config["dtype"], arrays)
+            now = signature(model, features)
+        except (RuntimeError, TypeError) as error:
+            raise LaeError(f"{changed} ({cause(error)})") from error
+        # Float32 rounds differently on another processor.
+        relative, absolute = (1e-6, 1e-9) if precision(model) is torch.float64 else (1e-4, 1e-5)
+        then = arrays["signature"]
+        if now.shape != then.shape or not np.allclose(now, then, relative, absolute, equal_nan=True):
             raise LaeError(changed)
-        return cls(config, arrays, codec, scores)
+        return cls(config, arrays, *_codec_and_scores(model, section(arrays, "model/")))
+
+    @classmethod
+    def pca_of(cls, config: dict[str, Any], arrays: Arrays) -> Self:
+        """The PCA in a run's config.yaml and model.npz."""
+        model = models.pca_model(arrays["pca/axes"], arrays["pca/mean"])
+        return cls(config, arrays, *_codec_and_scores(model, section(arrays, "pca/")))
 
     @property
     def pca(self) -> Self:
         """PCA at the same k, fitted on the same rows, with the same methods."""
-        with torch.random.fork_rng(devices=[]):
-            model = models.pca_model(self._arrays["pca/axes"], self._arrays["pca/mean"])
-        codec, scores = _codec_and_scores(model, section(self._arrays, "pca/"))
-        return replace(self, _codec=codec, _held_out_scores=scores)
+        return self.pca_of(self.config, self._arrays)
 
     @property
     def module(self) -> torch.nn.Module:
-        """It takes preprocessed rows, in float64."""
+        """It takes preprocessed rows, in float64 unless its code works in float32 alone."""
         return self._codec.model
 
     @property

@@ -30,11 +30,12 @@ def _show(url: str, browser: bool) -> None:
 
 
 def serve(location: Location, port: int, browser: bool) -> None:
+    from lae.tracking.people import mine
     from lae.tracking.store import Store
 
     store = Store(location)
     sweeps = store.search("sweep")
-    page = names.experiment_page(sweeps[-1].experiment_id) if sweeps else ""
+    page = names.experiment_page((mine(sweeps) or sweeps)[-1].experiment_id) if sweeps else ""
     if location.is_server:
         _show(f"{location.uri}/{page}", browser)
         return

@@ -6,18 +6,23 @@ from pathlib import Path
 
 from lae.errors import exit_on_error
 from lae.tracking.location import STORE_HELP
+from lae.tracking.people import mine
 from multirun_analysis.load import list_sweeps, load
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m multirun_analysis", description="Results across seeds.")
     commands = parser.add_subparsers(dest="command", required=True)
-    report = commands.add_parser("report", help="write the seed-variance report, by default of the latest sweep")
+    report = commands.add_parser("report", help="write the seed-variance report, by default of your latest sweep")
     which = report.add_mutually_exclusive_group()
     which.add_argument("--sweep", action="append", default=[], metavar="ID_OR_NAME", help="may be repeated")
     which.add_argument("--all", action="store_true", help="every sweep in the store")
     report.add_argument("--out", type=Path, metavar="DIR", help="default: a folder for the sweep under reports/")
-    report.add_argument("--no-publish", action="store_true", help="write nothing back to MLflow")
+    report.add_argument(
+        "--publish",
+        action=argparse.BooleanOptionalAction,
+        help="write it back to MLflow; default: if the sweep is yours",
+    )
     for command in (report, commands.add_parser("list", help="the sweeps, with their runs counted by status")):
         command.add_argument("--store", help=STORE_HELP)
     return parser
@@ -31,9 +36,14 @@ def _report(arguments: argparse.Namespace) -> None:
     print(*report.findings, sep="\n")
     folder = "all" if arguments.all else "+".join(sweep.id[:8] for sweep in results.sweeps[:8])
     print(f"\nReport: {report.write(arguments.out or Path('reports', folder))}", flush=True)
-    if len(results.sweeps) == 1 and not arguments.no_publish:
+    if len(results.sweeps) > 1 or arguments.publish is False:
+        return
+    assert results.store
+    if arguments.publish or results.store.location.database or mine(results.sweeps):
         report.publish()
         print("It is also in MLflow, on the sweep's page.")
+    else:
+        print("The sweep is another person's, so nothing was written to it. --publish would attach the report.")
 
 
 def main() -> None:

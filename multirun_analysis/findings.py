@@ -38,13 +38,15 @@ def _counts(results: Results) -> Iterator[str]:
     lost = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES[1:] if status in counts)
     tally = f"{len(results.finished):,} finished; {lost}, and these are in no mean" if lost else "all finished"
     yield f"{counted(len(results.runs), 'run')}, of {counted(len(sizes), 'configuration')} with {seeds}: {tally}."
+    if "damaged" in counts:
+        yield "A damaged run has lost some of its files. Repeat its sweep's command to train it again."
     if results.superseded:
         yield f"{counted(results.superseded, 'other run')} of the same configurations and seeds gave way to newer ones."
     if sizes.max() == 1:
         yield "With one seed there is no spread, and no difference can be told from noise: add seed=0,1,2."
     if seeds_are_crossed(results.finished):
         yield "Runs share an init_seed or a shuffle_seed, so the intervals leave out part of the noise between seeds."
-    for factor in {"code", "data"} & set(results.factors):
+    for factor in {"code", "config", "data"} & set(results.factors):
         yield f"The runs come from different {factor}, so they are kept apart under the factor “{factor}”."
 
 

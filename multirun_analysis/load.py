@@ -1,6 +1,7 @@
 """Sweeps as tidy pandas tables."""
 
 import re
+import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,17 +11,20 @@ import numpy as np
 import pandas as pd
 
 from lae.config import factors as factor_rules
-from lae.config.spec import SEEDS
+from lae.config.spec import DIVISOR, SEEDS
 from lae.errors import LaeError
 from lae.progress import Arrays, Progress, from_npz
 from lae.tracking import names
+from lae.tracking.damage import inspected
 from lae.tracking.earlier import counting
 from lae.tracking.location import Location
+from lae.tracking.people import mine, user_name
 from lae.tracking.plan import Planned, read_plan
 from lae.tracking.store import Store, StoredRun, has_tag
 from multirun_analysis.metrics import TITLES
 
-STATUSES = ("finished", "diverged", "failed", "unfinished", "missing")
+STATUSES = ("finished", "diverged", "failed", "unfinished", "missing", "damaged")
+ADDED_PARAMS = {"preprocess.rescale": "true"}  # runs from before a setting existed had this value
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,10 @@ class Results:
 
     def arrays(self, run_id: str, name: str = names.DIAGNOSTICS) -> Arrays:
         """One of a run's .npz files."""
-        return from_npz(self.file(run_id, name))
+        try:
+            return from_npz(self.file(run_id, name))
+        except zipfile.BadZipFile as error:  # on a server, only the sizes were checked
+            raise LaeError(f"{name} of run {run_id} is damaged: delete that run, and repeat its sweep") from error
 
     @property
     def history(self) -> pd.DataFrame:
@@ -89,11 +96,12 @@ class Results:
 
 
 def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
-    """Sweeps by id or name; by default the latest. Of several with one name, the latest is meant."""
+    """Sweeps by id or name; by default your latest. Of several with one name, your latest is meant."""
     opened = Store(Location.of(store))
     chosen = _sweeps(opened)
     if not all:
-        chosen = list({sweep.id: sweep for sweep in (_find(chosen, key) for key in sweeps)}.values()) or chosen[-1:]
+        named = {sweep.id: sweep for sweep in (_find(chosen, key) for key in sweeps)}
+        chosen = list(named.values()) or [_latest(opened, chosen)]
     if all:
         found = opened.search("run")
     else:
@@ -104,10 +112,11 @@ def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
         found = list({run.id: run for search in searches for run in search}.values())
 
     entries = {planned.identity: (planned, sweep.name) for sweep in chosen for planned in read_plan(opened, sweep)}
-    counted = counting(found)
+    counted = counting(inspected(opened, run) for run in found)
     for identity, run in counted.items():
-        if identity not in entries and run.params:  # its sweep was deleted
-            entries[identity] = Planned(run.name, run.params, run.tags), ""
+        if identity not in entries and run.params:  # its sweep was deleted, or the plan is lost
+            params = {key: value for key, value in run.params.items() if key != DIVISOR}
+            entries[identity] = Planned(run.name, params, run.tags), ""
     if not entries:
         raise LaeError(f"the sweep {chosen[-1].name!r} was stopped before it had recorded its runs")
     return replace(_tabulate(entries, counted), sweeps=chosen, superseded=len(found) - len(counted), store=opened)
@@ -126,7 +135,7 @@ def _tabulate(entries: dict[str, tuple[Planned, str]], counted: dict[str, Stored
             | {key: own.get(key, "") for key in dict.fromkeys([*factors, "k"])}
             | {key: int(planned.params[key]) for key in SEEDS}
             | {"status": stored.outcome if stored else "missing", "run_id": stored.id if stored else ""}
-            | {"sweep": sweep_name, "error": stored.tags.get(names.ERROR, "") if stored else ""}
+            | {"sweep": sweep_name, "error": stored.tags.get(names.ERROR, stored.damage) if stored else ""}
             | (stored.metrics if stored and stored.outcome == "finished" else {})
         )
     runs = pd.DataFrame(rows)
@@ -144,7 +153,8 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
     """Oldest first, with the number of runs in each status."""
     opened, members = Store(Location.of(store)), defaultdict(list)
     sweeps = _sweeps(opened)
-    for run in opened.search("run"):
+    for stored in opened.search("run"):
+        run = inspected(opened, stored, thorough=False)
         for tag in run.tags:
             members[tag].append(run)
     rows = []
@@ -156,7 +166,7 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
         rows.append(
             {"id": sweep.id, "started": started, "status": sweep.status}
             | {status: counts[status] for status in STATUSES}
-            | {"name": sweep.name}
+            | {"user": sweep.tags.get(names.USER, ""), "name": sweep.name}
         )
     return pd.DataFrame(rows)
 
@@ -167,9 +177,20 @@ def _sweeps(store: Store) -> list[StoredRun]:
     return sweeps
 
 
+def _latest(store: Store, sweeps: Sequence[StoredRun]) -> StoredRun:
+    if yours := mine(sweeps):
+        return yours[-1]
+    if store.location.database:  # a file that somebody handed over
+        return sweeps[-1]
+    raise LaeError(
+        f"the store at {store.location} holds no sweep of {user_name()}'s. "
+        "Name another person's with --sweep: `python -m multirun_analysis list` shows them all"
+    )
+
+
 def _find(sweeps: Sequence[StoredRun], key: str) -> StoredRun:
     if named := [sweep for sweep in sweeps if key in (sweep.id, sweep.name)]:
-        return named[-1]
+        return (mine(named) or named)[-1]
     if len(begun := [sweep for sweep in sweeps if sweep.id.startswith(key)]) == 1 and len(key) >= 6:
         return begun[0]
     raise LaeError(f"no sweep has the id or name {key!r}: `python -m multirun_analysis list` shows them all")
@@ -177,8 +198,9 @@ def _find(sweeps: Sequence[StoredRun], key: str) -> StoredRun:
 
 def _describe_configurations(runs: Sequence[Planned]) -> tuple[list[str], dict[str, dict[str, str]]]:
     """The factors, and each configuration's params. Data or code is a factor where the params cannot explain it."""
+    added = {key: value for key, value in ADDED_PARAMS.items() if any(key in run.params for run in runs)}
     described = {
-        run.tags[names.CONFIGURATION]: {key: value for key, value in run.params.items() if key not in SEEDS}
+        run.tags[names.CONFIGURATION]: {key: value for key, value in (added | run.params).items() if key not in SEEDS}
         for run in runs
     }
     factors = factor_rules.varying(list(described.values()))
@@ -192,6 +214,10 @@ def _describe_configurations(runs: Sequence[Planned]) -> tuple[list[str], dict[s
             factors.append(factor)
             for run in runs:
                 described[run.tags[names.CONFIGURATION]][factor] = f"#{run.tags[tag][:8]}"
+    if len({factor_rules.label(params, factors) for params in described.values()}) < len(described):
+        factors.append("config")  # they differ in something that no param shows, and must not pass for seeds
+        for configuration, params in described.items():
+            params["config"] = f"#{configuration[:8]}"
     return factors, described
 
 

@@ -1,6 +1,8 @@
 """The report: its files, and what is written back to MLflow."""
 
 import base64
+import html
+import re
 from collections import defaultdict
 from datetime import datetime
 from functools import cached_property
@@ -13,6 +15,7 @@ import pandas as pd
 from lae.files import write_then_rename
 from lae.text import abridged
 from lae.tracking import names
+from lae.tracking.store import Store, StoredRun
 from lae.tracking.summaries import Summary, publish
 from multirun_analysis import figures, gallery, tables
 from multirun_analysis.agreement import missed_directions, seed_agreement
@@ -99,7 +102,8 @@ class Report:
             ]
             summaries.append(Summary(name, self.results.params[name] | {"seeds": str(final["n"].max())}, points))
         files = {name: content for name, content in self.files.items() if not name.startswith("figures/")}
-        publish(store, sweep, files, list(map(tables.markdown_text, self.findings)), summaries)
+        paragraphs = list(map(tables.markdown_text, self.findings))
+        publish(store, sweep, files, paragraphs, _unmarked_findings(store, sweep), summaries)
 
     def _html(self, sections: dict[str, list[Any]]) -> str:
         results = self.results
@@ -187,6 +191,14 @@ class Report:
                 if key != "dataset.root" and all(other.get(key) == value for other in others)
             },
         }
+
+
+def _unmarked_findings(store: Store, sweep: StoredRun) -> list[str]:
+    """0.1.0 kept no record of its lines in a description, but the report that it attached has them."""
+    if names.WRITTEN in sweep.tags or "report.html" not in store.sizes(sweep):
+        return []
+    page = store.read(sweep, "report.html").decode(errors="replace")
+    return [tables.markdown_text(html.unescape(item)) for item in re.findall("<li>(.*?)</li>", page)]
 
 
 def _span(low: pd.Series, high: pd.Series) -> list[str]:

@@ -11,14 +11,15 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-faults", action="store_true", help="kill a sweep 30 times, and race on a store 10 times")
+    parser.addoption("--kills", type=int, default=5, help="how often to kill a sweep at a random moment")
+    parser.addoption("--races", type=int, default=1, help="how often four sweeps race on a new store")
+    parser.addoption("--write-golden", action="store_true", help="record the numbers of a new results version")
 
 
 def pytest_generate_tests(metafunc):
-    everything = metafunc.config.getoption("--all-faults")
-    for name, few, many in (("fault", 3, 30), ("race", 1, 10)):
+    for name, option in (("fault", "--kills"), ("race", "--races")):
         if name in metafunc.fixturenames:
-            metafunc.parametrize(name, range(many if everything else few))
+            metafunc.parametrize(name, range(metafunc.config.getoption(option)))
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +28,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / ".data"))
     monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path.parent / "matplotlib"))
     return tmp_path
 

@@ -45,7 +45,8 @@ def request(line):
     arguments = shlex.split(line)
     with composer(arguments) as (loader, master):
         expanded = grid.Grid(loader, master)
-        return grid.request([expanded.resolve(job) for job in expanded.jobs(arguments)], master.hydra, arguments, True)
+        jobs = [expanded.resolve(job, number) for number, job in enumerate(expanded.jobs(arguments))]
+        return grid.request(jobs, master.hydra, arguments, True)
 
 
 def planned(line):

@@ -105,7 +105,7 @@ def test_work_that_cannot_fit_is_refused_with_its_size():
 
     huge = source.Source(np.broadcast_to(np.uint8(0), (100_000, 100_000)))
     with pytest.raises(LaeError, match=r"80,000 rows by 100,000 features needs [\d,]+ GB"):
-        prepare(huge, Split("random", False, 0.2, 0), Preprocess(True, False), 2)
+        prepare(huge, Split("random", False, 0.2, 0), Preprocess(True, False), (1 / 16, 4), 2)
 
 
 def write_archives(folder):

@@ -9,7 +9,7 @@ from torch import nn
 from lae.config import schedules
 from lae.engine import batches
 from lae.engine.loop import advance
-from lae.engine.models import Linear, Mlp
+from lae.engine.models import FastLayer, Linear, Mlp
 from lae.engine.stack import Stack
 from lae.geometry import principal_angles
 from lae.progress import Progress
@@ -107,7 +107,11 @@ def test_large_float32_products_are_right_too():
         [(128, True, False), (64, False, True), (1, True, True)], 127, 784, torch.float32, 1e-5
     )
     torch.manual_seed(0)
-    single, double, x = Mlp(784, 32, (256,), "tanh"), Mlp(784, 32, (256,), "tanh").double(), torch.randn(128, 784)
+    single, double, x = (
+        Mlp(784, 32, (256,), "tanh", FastLayer),
+        Mlp(784, 32, (256,), "tanh").double(),
+        torch.randn(128, 784),
+    )
     double.load_state_dict(single.state_dict())
     for model, rows in ((single, x), (double, x.double())):
         nn.functional.mse_loss(model.decode(model.encode(rows)), rows).backward()
@@ -163,6 +167,7 @@ def test_streamed_rows_give_the_same_run(monkeypatch):
 
 def test_wide_data_follows_the_plain_loop_and_records_its_floor():
     line = f"{dataset(table(30, 90))} epochs=3 batch_size=7,null dtype=float64 preprocess=none"
+    assert {result.status for result in train(f"{line} dtype=float32")} == {"finished"}
     for run, ours in zip(planned(line), train(line), strict=True):
         torch.manual_seed(0)
         losses = textbook_losses(Textbook(90, 2, True, False).double(), OPTIMIZERS["optimizer=adam"], run)
@@ -214,7 +219,7 @@ def test_each_objective_reaches_its_known_optimum_at_any_scale(scale):
         assert result.epoch < 10
         assert final(result)["decoder/angle_max_deg"] < 1e-4
         assert final(result)["loss/train"] == pytest.approx(result.metrics["pca/loss_train"], rel=1e-10, abs=0)
-    for result in train(f"{line} objective=rotation batch_size=null optimizer=sgd optimizer.lr=0.3 epochs=300"):
+    for result in train(f"{line} objective=rotation batch_size=null optimizer=sgd epochs=900"):
         assert result.metrics["axes/unit_angle_mean_deg"] < 0.01
 
 

@@ -11,7 +11,19 @@ from helpers import assert_whole, background, checkpoints, cli, dataset, runs_of
 
 from lae.sweep.interrupts import Interrupted, Interrupts
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+FAULTS = [  # every run of the tests takes the first five
+    ("launcher", signal.SIGINT),
+    ("launcher", signal.SIGTERM),
+    ("launcher", signal.SIGKILL),
+    ("worker", signal.SIGKILL),
+    ("group", signal.SIGHUP),
+    ("worker", signal.SIGTERM),
+    ("group", signal.SIGKILL),
+    ("group", signal.SIGINT),
+    ("launcher", signal.SIGKILL),
+    ("group", signal.SIGTERM),
+    ("worker", signal.SIGINT),
+]
 OFTEN = "compute.checkpoint_seconds=0.1 compute.workers=2"
 
 
@@ -31,7 +43,7 @@ def workers(process):
 
 def test_a_sweep_killed_at_a_random_moment_ends_as_if_unbroken(fault):
     chance = random.Random(fault)
-    number, victim = SIGNALS[fault % 3], ("launcher", "launcher", "worker", "group", "launcher")[(fault + 1) // 2 % 5]
+    victim, number = FAULTS[fault % len(FAULTS)]
     line = f"{dataset()} k=1,3 architecture=tied,untied_bias seed=0,1 epochs=30 batch_size=1 dtype=float64"
     with background(f"lae.train -m {line} {OFTEN}") as process:
         # From the start, or from the first checkpoint, so that the moments cover the store's creation and training.

@@ -22,7 +22,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 def test_the_report_and_what_it_writes_back(store):
     with pytest.raises(LaeError):
         sweep(f"{dataset()} epochs=4 k=1,2 optimizer=sgd optimizer.lr=0.01,0.02,1e9 seed=0,1,2")
-    before = [run.to_dictionary() for run in runs_of()]
+    before = repr([run.to_dictionary() for run in runs_of()])  # as text, where NaN equals NaN
     assert "12 finished; 6 diverged" in cli("multirun_analysis report --out out")
     summary, runs = pd.read_csv("out/summary.csv"), pd.read_csv("out/runs.csv")
     assert list(summary.columns[:8]) == ["k", "optimizer.lr", "metric", "n", "mean", "std", "ci_low", "ci_high"]
@@ -43,7 +43,7 @@ def test_the_report_and_what_it_writes_back(store):
     )
     assert not any("seed" in run.data.params for run in summaries.values())
     assert "6 diverged" in runs_of("sweep")[0].data.tags["mlflow.note.content"]
-    assert [run.to_dictionary() for run in runs_of()] == before
+    assert repr([run.to_dictionary() for run in runs_of()]) == before
     assert list_sweeps().iloc[0][["finished", "diverged", "missing"]].tolist() == [12, 6, 0]
 
 

@@ -121,7 +121,20 @@ def test_divergence_is_reported_and_remembered(store, capsys):
     assert list(load().runs["status"]) == ["finished", "diverged"]
     with pytest.raises(LaeError, match="1 of 3 runs did not finish"):  # an earlier divergence stops nothing
         sweep(f"{line},0.02 fail_fast=true")
-    assert all(abs(value) < 1e300 for run in runs_of() for value in run.data.metrics.values())
+    for run in runs_of():
+        values = np.array(list(run.data.metrics.values()))
+        assert (np.abs(values) < 1e300).all() if run.info.status == "FINISHED" else np.isnan(values).all()
+
+
+def test_a_diverged_run_sorts_last_and_keeps_its_curve(store):
+    with pytest.raises(LaeError):
+        sweep(f"{dataset()} init=pca epochs=3 batch_size=8 optimizer=sgd optimizer.lr=0.1,1e9")
+    for order in ("ASC", "DESC"):
+        ranked = client().search_runs(["1"], "tags.`lae.kind` = 'run'", order_by=[f"metrics.`loss/train` {order}"])
+        assert [run.info.status for run in ranked] == ["FINISHED", "FAILED"]
+    steps, angles = curve(ranked[1], "decoder/angle_max_deg")
+    assert steps == [0, 1]
+    assert angles[0] < 1e-4
 
 
 def test_fail_fast(store):

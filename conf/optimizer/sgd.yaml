@@ -1,4 +1,4 @@
 _target_: lae.config.options.Sgd
-lr: 2.0 # large, because the loss is a mean over 784 pixels; use less for fewer features
+lr: null # chosen for the data; a number is the rate on your own numbers
 momentum: 0.9
 weight_decay: 0.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from lae.config.spec import GROUPS, SEEDS
+from lae.config.spec import DIVISOR, GROUPS, SEEDS
 
 Params = Mapping[str, str]
 ORDER = ("dataset", "k", *GROUPS)
@@ -12,7 +12,7 @@ BROUGHT_BY_LBFGS = ("schedule", "batch_size", "dtype", "epochs")
 def varying(runs: Sequence[Params]) -> list[str]:
     """The params that differ, less those that only follow from a group's option, as `optimizer.momentum` does
     from `optimizer`. Seeds come last, and `init_seed` or `shuffle_seed` only where it is not just `seed`."""
-    keys = dict.fromkeys(key for run in runs for key in run if key != "dataset.root")
+    keys = dict.fromkeys(key for run in runs for key in run if key not in ("dataset.root", DIVISOR))
     has_lbfgs = any(run.get("optimizer") == "lbfgs" for run in runs)
 
     def distinct(*names: str) -> int:

@@ -68,7 +68,7 @@ class AdamW(Adam):
 
 @dataclass(frozen=True)
 class Sgd:
-    lr: PositiveFloat
+    lr: PositiveFloat | None  # None is chosen for the data
     momentum: Decay
     weight_decay: NonNegativeFloat
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from lae import usercode
+from lae.config import built_in_options
 from lae.config import options as o
 from lae.config.spec import GROUPS, RunSpec, Settings, Values, as_typed
 from lae.errors import LaeError, cause
@@ -16,6 +18,8 @@ from lae.errors import LaeError, cause
 STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 # The groups that take any callable, with the arguments that the engine passes to it.
 CALLABLE_GROUPS = {"architecture": {"features": 0, "k": 0}, "objective": {}}
+# The groups that take a user's frozen dataclass, with what it must have. The others take built-in options alone.
+DATACLASS_GROUPS = {"schedule": ["__call__"], "dataset": ["read"], "split": ["cut", "subset"]}
 
 
 def parse(config: dict[str, Any]) -> tuple[RunSpec, Settings]:
@@ -32,26 +36,44 @@ def parse(config: dict[str, Any]) -> tuple[RunSpec, Settings]:
 def parse_option(group: str, config: Any) -> Any:
     if not isinstance(config, dict) or "_target_" not in config:
         raise LaeError(f"{group} needs an option with a _target_, got {as_typed(config)}")
-    arguments = {key: value for key, value in config.items() if key not in ("name", "_target_")}
-    return _option(group, config["_target_"], json.dumps(arguments, sort_keys=True))
+    return _option(group, str(config["_target_"]), json.dumps(arguments_of(config), sort_keys=True))
+
+
+def arguments_of(config: dict[str, Any]) -> dict[str, Any]:
+    """What an option's `_target_` is called with."""
+    return {key: value for key, value in config.items() if key not in ("name", "_target_")}
 
 
 @functools.lru_cache(maxsize=1024)
 def _option(group: str, target: str, arguments: str) -> Any:
+    values = json.loads(arguments)
+    if target in built_in_targets(group):
+        return _checked(pkgutil.resolve_name(target), values, f"{group}.")
+    if group not in (*CALLABLE_GROUPS, *DATACLASS_GROUPS) or target.startswith("lae."):
+        options = ", ".join(built_in_options(group))
+        advice = ". To start from weights of your own, set them in a module of your own" if group == "init" else ""
+        raise LaeError(f"{group}._target_={target} is not one of {group}'s options ({options}){advice}")
     try:
-        factory = pkgutil.resolve_name(target)
+        factory = usercode.load(target)
     except Exception as error:  # importing runs the user's code
         raise LaeError(f"{group}._target_={target} cannot be imported: {cause(error)}") from error
-    if group in CALLABLE_GROUPS and not target.startswith("lae."):
+    if group in CALLABLE_GROUPS:
         try:
-            inspect.signature(factory).bind(**CALLABLE_GROUPS[group], **json.loads(arguments))
+            inspect.signature(factory).bind(**CALLABLE_GROUPS[group], **values)
         except TypeError as error:
-            passed = ", ".join([*CALLABLE_GROUPS[group], *json.loads(arguments)])
+            passed = ", ".join([*CALLABLE_GROUPS[group], *values])
             raise LaeError(f"{group}._target_={target} is called with ({passed}): {error}") from error
         return o.Custom(target, arguments)
     if not dataclasses.is_dataclass(factory) or not isinstance(factory, type) or factory.__hash__ is None:
         raise LaeError(f"{group}._target_={target} must be a frozen dataclass")
-    return _checked(factory, json.loads(arguments), f"{group}.")
+    option = _checked(factory, values, f"{group}.")
+    if lacking := [name for name in DATACLASS_GROUPS[group] if not hasattr(option, name)]:
+        raise LaeError(f"{group}._target_={target} needs {' and '.join(lacking)}")
+    return option
+
+
+def built_in_targets(group: str) -> set[str]:
+    return {option["_target_"] for option in built_in_options(group).values()}
 
 
 @functools.cache

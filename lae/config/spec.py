@@ -1,23 +1,34 @@
 """A run's whole scientific config, and the settings of a launch, which change no result."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
+from lae.config import built_in_options
 from lae.config import options as o
-from lae.config.schedules import Constant, Cosine, Schedule
-from lae.data.rows import Preprocess
+from lae.config.schedules import Constant, Schedule
+from lae.data.rows import Preprocess, Sizes
 from lae.data.source import Reader
 from lae.data.splits import Split
 from lae.errors import LaeError
 
 GROUPS = ("architecture", "objective", "init", "optimizer", "schedule", "dataset", "split", "preprocess")
 SEEDS = ("seed", "init_seed", "shuffle_seed")
-Seed = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
-Count = Annotated[int, Field(gt=0, strict=True)]
+DIVISOR = "preprocess.divisor"  # a param that follows from the data, and is no setting
+
+
+def _digits_as_number(value: Any) -> Any:
+    """`${oc.env:N}` gives text."""
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+
+
+FROM_DIGITS = BeforeValidator(_digits_as_number)
+Seed = Annotated[int, Field(ge=0, lt=2**63, strict=True), FROM_DIGITS]
+Count = Annotated[int, Field(gt=0, strict=True), FROM_DIGITS]
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Values:
     seed: Seed
     init_seed: Seed
     shuffle_seed: Seed
-    epochs: Annotated[int, Field(ge=0, le=100_000, strict=True)]
+    epochs: Annotated[int, Field(ge=0, le=100_000, strict=True), FROM_DIGITS]
     batch_size: Count | None
     dtype: Literal["float32", "float64"]
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
@@ -51,17 +62,41 @@ class RunSpec(Values):
         return self.choices[GROUPS.index(group)]
 
     @property
-    def data_key(self) -> tuple[Reader, Split, Preprocess]:
-        return self.dataset, self.split, self.preprocess
+    def is_linear(self) -> bool:
+        """Whether it is one of the four built-in linear architectures. A user's subclass may compute anything."""
+        return isinstance(self.architecture, o.Linear)
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the model or the objective is the user's own."""
+        return isinstance(self.architecture, o.Custom) or isinstance(self.objective, o.Custom)
+
+    @property
+    def sizes(self) -> Sizes:
+        """Data of another size is divided by a power of two."""
+        sgd = isinstance(self.optimizer, o.Sgd)
+        # A divisor would change what the rate that the user gave to SGD means.
+        if not self.preprocess.rescale or (sgd and self.optimizer.lr is not None):
+            return 0, math.inf
+        if sgd and not self.is_custom:  # on smaller data the biases would hold its rate down
+            return 1 / 4, 4
+        return 1 / 16, 4
+
+    @property
+    def data_key(self) -> tuple[Reader, Split, Preprocess, Sizes]:
+        return self.dataset, self.split, self.preprocess, self.sizes
 
     @property
     def closed_form(self) -> bool:
         """Whether the run takes the hand-derived gradient, which lets it share products with other runs."""
-        return isinstance(self.architecture, o.Linear) and self.objective == o.Mse() and self.batch_size is not None
+        return self.is_linear and self.objective == o.Mse() and self.batch_size is not None
 
-    def rate(self, epoch: int) -> float:
-        """The learning rate during `epoch`, which counts from 1."""
-        return self.schedule(self.optimizer.lr, max(epoch - 1, 0), max(self.epochs, 1))
+    def target(self, group: str) -> str:
+        """The import path of the group's option."""
+        option = getattr(self, group)
+        if isinstance(option, o.Custom):
+            return option.target
+        return f"{type(option).__module__}.{type(option).__qualname__}"
 
     def as_config(self) -> dict[str, Any]:
         """As Hydra composes it, with the name of each group's option."""
@@ -71,7 +106,7 @@ class RunSpec(Values):
             custom = isinstance(option, o.Custom)
             config[group] = {
                 "name": self.choice(group),
-                "_target_": option.target if custom else f"{type(option).__module__}.{type(option).__qualname__}",
+                "_target_": self.target(group),
                 **(option.options if custom else dataclasses.asdict(option)),
             }
         return config
@@ -83,17 +118,21 @@ class RunSpec(Values):
         for key, value in self.as_config().items():
             if key in GROUPS:
                 flat[key] = value.pop("name")
-                if value["_target_"].startswith("lae."):
-                    del value["_target_"]
+                if value["_target_"] == built_in_options(key).get(flat[key], {}).get("_target_"):
+                    del value["_target_"]  # the option's name says it
             flat |= _flatten(key, value)
-        return flat
+        return flat | {"device": self.device_kind}
+
+    @property
+    def device_kind(self) -> str:
+        """cpu or cuda. Which of several GPUs trains a run changes no result."""
+        return self.device.partition(":")[0]
 
     def check(self) -> None:
         """Refuse combinations that cannot work, with the reason."""
-        linear, lbfgs = isinstance(self.architecture, o.Linear), isinstance(self.optimizer, o.Lbfgs)
+        linear, lbfgs = self.is_linear, isinstance(self.optimizer, o.Lbfgs)
         architecture, objective = (f"{group}={self.choice(group)}" for group in ("architecture", "objective"))
         strength = self.objective.strength if isinstance(self.objective, o.L2 | o.NonuniformL2) else 0
-        min_lr = self.schedule.min_lr if isinstance(self.schedule, Cosine) else 0
         rules = [
             (
                 lbfgs and self.batch_size is not None,
@@ -121,11 +160,6 @@ class RunSpec(Values):
                 f"objective.strength={strength}: a penalty that reaches the k-th eigenvalue collapses the last unit. "
                 "It must be below 1",
             ),
-            (
-                min_lr > self.optimizer.lr,
-                f"optimizer.lr={self.optimizer.lr} is below schedule.min_lr={min_lr}, so the rate would rise: "
-                "lower schedule.min_lr",
-            ),
         ]
         for broken, message in rules:
             if broken:
@@ -149,6 +183,7 @@ class Tracking:
     uri: str | None
     experiment: Annotated[str, Field(min_length=1, max_length=250)]
     name: Annotated[str, Field(min_length=1, max_length=250)] | None
+    artifacts: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """A dataset ready for training: split, scaled and measured, once for all the runs that use it."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import psutil
 
-from lae.data.mnist import Mnist
-from lae.data.rows import Preprocess, Rows, Scaling, mean_and_variance
-from lae.data.source import Reader, Source, spans
+from lae.data.rows import Preprocess, Rows, Scaling, Sizes, mean_and_variance
+from lae.data.source import Source
 from lae.data.splits import Split
 from lae.errors import LaeError
+from lae.memory import require_memory
 from lae.pca import Pca, from_covariance, from_gram
+from lae.text import as_number
 
 MAX_SMALLER_SIDE = 16_384  # exact PCA takes time cubic in the smaller of rows and features
 
@@ -33,7 +32,6 @@ class Dataset:
     moments: dict[str, Moments]  # of "train" and "test"; empty for wide data
     pca: Pca
     test_error_by_k: np.ndarray  # PCA's squared error for a test row, on average, at k = 0, 1, ...
-    fingerprint: str
     notes: tuple[str, ...]
 
     @property
@@ -50,6 +48,22 @@ class Dataset:
             "pca/loss_test": self.per_feature(self.test_error_by_k[k]),
         }
 
+    def require_rank(self, k: int) -> None:
+        if k > self.pca.rank:
+            shape = f"{len(self.train):,} rows of {self.train.features:,} features"
+            raise LaeError(f"k={k}: the training data ({shape}) has rank {self.pca.rank}, so k is 1 to {self.pca.rank}")
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory that it takes beyond its source."""
+        covariances = [moments.covariance for moments in self.moments.values()]
+        return sum(array.nbytes for array in (self.pca.axes, self.train.positions, self.test.positions, *covariances))
+
+    @cached_property
+    def longest_row(self) -> float:
+        """The largest squared length of a training row."""
+        return max(float(np.einsum("ij,ij->i", block, block).max()) for block in self.train.row_blocks())
+
     @cached_property
     def uncentred_pca(self) -> Pca:
         """What a model without biases converges to when its input is not centred."""
@@ -58,27 +72,12 @@ class Dataset:
         return from_covariance(self.moments["train"].covariance + np.outer(self.mean, self.mean))
 
 
-def read(reader: Reader, subset: bool) -> Source:
-    if not subset:
-        return reader.read()
-    if not isinstance(reader, Mnist):
-        raise LaeError("split=subset10k is for mnist, fashion_mnist and kmnist: use split=holdout")
-    return reader.read_subset()
-
-
-def require_memory(needed: float, what: str, remedy: str) -> None:
-    if needed > (available := psutil.virtual_memory().available):
-        raise LaeError(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is free: {remedy}"
-        )
-
-
-def prepare(source: Source, split: Split, how: Preprocess, largest_k: int) -> Dataset:
+def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest_k: int) -> Dataset:
     train_at, test_at = split.cut(source)
     n, d = len(train_at), source.values.shape[1]
     _require_room_for_pca(n, d, largest_k)
     mean, variance = mean_and_variance(source, train_at)
-    scaling = Scaling.fit(how, mean, variance, source.full_scale)
+    scaling = Scaling.fit(how, mean, variance, source.full_scale, sizes)
     train, test = Rows(source, train_at, scaling), Rows(source, test_at, scaling)
     centred_train, centred_test = (replace(rows, scaling=replace(scaling, offset=mean)) for rows in (train, test))
     scaled_mean = scaling.apply(mean)
@@ -96,6 +95,7 @@ def prepare(source: Source, split: Split, how: Preprocess, largest_k: int) -> Da
         scatter = centred["test"].covariance + np.outer(centred["test"].mean, centred["test"].mean)
         energy, along_axes = np.trace(scatter), (reference.axes * (scatter @ reference.axes)).sum(axis=0)
 
+    oddities = _blown_up_features(test) if how.standardize else _ruling_feature(source, variance)
     return Dataset(
         train,
         test,
@@ -103,8 +103,7 @@ def prepare(source: Source, split: Split, how: Preprocess, largest_k: int) -> Da
         moments,
         reference,
         test_error_by_k=energy - np.cumsum([0, *along_axes]),
-        fingerprint=_fingerprint(source, train_at, test_at),
-        notes=source.notes + (_blown_up_features(test) if how.standardize else _ruling_feature(source, variance)),
+        notes=source.notes + oddities + _divisor(scaling),
     )
 
 
@@ -129,14 +128,13 @@ def _moments(rows: Rows) -> Moments:
     return Moments(mean, products / len(rows) - np.outer(mean, mean))
 
 
-def _fingerprint(source: Source, train: np.ndarray, test: np.ndarray) -> str:
-    described = source.values.shape, source.values.dtype.str, source.names, source.image_shape, source.full_scale
-    digest = hashlib.sha256(repr((described, len(train))).encode())
-    for span in spans(*source.values.shape):
-        digest.update(np.ascontiguousarray(source.values[span]).data)
-    for array in (train, test) if source.labels is None else (train, test, source.labels):
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:16]
+def _divisor(scaling: Scaling) -> tuple[str, ...]:
+    if scaling.unit == 1:
+        return ()
+    return (
+        f"For training, the rows are divided by {as_number(scaling.unit)} (preprocess.divisor), and results are "
+        "multiplied back. preprocess.rescale=false keeps their size.",
+    )
 
 
 def _ruling_feature(source: Source, variance: np.ndarray) -> tuple[str, ...]:

@@ -11,8 +11,9 @@ from typing import Literal
 import numpy as np
 
 from lae.data.columns import LABEL_NAMES, Wanted, describe
-from lae.data.source import Mapped, Source, collect, spans
+from lae.data.source import IN_MEMORY_BYTES, Mapped, Source, collect, spans
 from lae.errors import LaeError, cause
+from lae.files import scratch_folder, stamp
 from lae.text import abridged
 
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -39,14 +40,15 @@ class File:
             elif path.suffix.lower() in (".npy", ".npz"):
                 source = _read_array(path, replace(wanted, exactly=()))
             else:
-                source = self._read_table(path, wanted)
+                with scratch_folder() as scratch:
+                    source = self._read_table(path, wanted, scratch)
             source.require_finite()
         except (LaeError, OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise LaeError(f"{path}: {cause(error)}") from error
         rows, features = source.values.shape
         return replace(source, notes=(f"Read {path}: {rows:,} rows of {features:,} features.", *source.notes))
 
-    def _read_table(self, path: Path, wanted: Wanted) -> Source:
+    def _read_table(self, path: Path, wanted: Wanted, scratch: Path) -> Source:
         import duckdb
 
         from lae.data import tables
@@ -56,7 +58,7 @@ class File:
                 table = tables.open_parquet(path)
             elif path.suffix.lower() in TEXT_SUFFIXES:
                 decimal = {"point": ".", "comma": ","}.get(self.decimal or "")
-                table = tables.open_delimited(path, self.header, decimal, wanted)
+                table = tables.open_delimited(path, self.header, decimal, wanted, scratch)
             else:
                 raise LaeError("give a .csv, .tsv (also .gz), .parquet, .npy or .npz file, or a folder of images")
             return table.to_source(wanted if table.named else replace(wanted, exactly=()))
@@ -71,7 +73,8 @@ class File:
 
 
 def _read_array(path: Path, wanted: Wanted) -> Source:
-    """The first axis counts the rows. A .npy file stays on disk."""
+    """The first axis counts the rows. A large .npy file stays on disk."""
+    before = stamp(path)
     loaded, labels = np.load(path, mmap_mode="r"), None
     if isinstance(loaded, np.lib.npyio.NpzFile):
         with loaded:
@@ -79,6 +82,8 @@ def _read_array(path: Path, wanted: Wanted) -> Source:
         wanted = replace(wanted, label=None) if labels is not None else wanted
     else:
         array = loaded
+        if array.nbytes <= IN_MEMORY_BYTES:  # from here on, the user may save other data over it
+            array = np.load(path)
     if array.dtype.kind not in "biuf" or array.ndim < 2 or not array.size:
         raise LaeError(f"expected real numbers shaped (rows, features), got {array.dtype} shaped {array.shape}")
     matrix = array.reshape(len(array), -1)
@@ -87,7 +92,8 @@ def _read_array(path: Path, wanted: Wanted) -> Source:
         storage = Mapped(path.resolve(), array.dtype, matrix.shape, array.offset, "F" if np.isfortran(matrix) else "C")
     if array.ndim == 3 or (array.ndim == 4 and array.shape[3] in (1, 3)):
         shape = array.shape[1:3] if array.shape[3:] == (1,) else array.shape[1:]
-        return Source(storage, labels, image_shape=shape, full_scale=255.0 if array.dtype == np.uint8 else 1.0)
+        full_scale = 255.0 if array.dtype == np.uint8 else 1.0
+        return Source(storage, labels, image_shape=shape, full_scale=full_scale, stamp=before)
 
     names = [str(column) for column in range(matrix.shape[1])]
     head = np.array(matrix[: max(32, (1 << 22) // len(names))]).T
@@ -96,7 +102,9 @@ def _read_array(path: Path, wanted: Wanted) -> Source:
         labels = np.array(matrix[:, choice.label])
     if len(choice.features) < len(names):
         storage = collect(matrix[span, choice.features] for span in spans(*matrix.shape))
-    return Source(storage, labels, notes=describe(names, choice)[1:] if labels is None or choice.left_out else ())
+        before = ""  # the copy is ours
+    notes = describe(names, choice)[1:] if labels is None or choice.left_out else ()
+    return Source(storage, labels, notes=notes, stamp=before)
 
 
 def _pick_arrays(archive: np.lib.npyio.NpzFile, wanted: Wanted) -> tuple[np.ndarray, np.ndarray | None]:

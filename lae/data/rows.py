@@ -1,7 +1,7 @@
 """Preprocessing, and preprocessed rows that are computed on demand from the source."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,10 @@ class Preprocess:
 
     center: bool
     standardize: bool
+    rescale: bool = True  # whether data far from size 1 may be divided by a power of two
+
+
+Sizes = tuple[float, float]  # the lowest and the highest root mean square at which data is left as it is
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,13 @@ class Scaling:
         return scaled * (self.scale * self.unit) + self.offset
 
     @classmethod
-    def fit(cls, how: Preprocess, mean: np.ndarray, variance: np.ndarray, full_scale: float) -> Self:
+    def fit(cls, how: Preprocess, mean: np.ndarray, variance: np.ndarray, full_scale: float, sizes: Sizes) -> Self:
         offset = mean * how.center
         scale = np.where(how.standardize & (variance > 0), np.sqrt(variance), full_scale)
         size = np.sqrt(np.mean((variance + (mean - offset) ** 2) / scale**2))
         if not variance.any() or not 1e-100 < size < 1e100:
             raise LaeError("the training rows do not vary, or their size lies outside 1e-100 to 1e100")
-        return cls(offset, scale, 1.0 if 1 / 16 <= size <= 4 else 2.0 ** round(np.log2(size)))
+        return cls(offset, scale, 1.0 if sizes[0] <= size <= sizes[1] else 2.0 ** round(np.log2(size)))
 
 
 def mean_and_variance(source: Source, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,6 +89,11 @@ class Rows:
         for span in spans(*rows.shape, 1 << 16):  # small enough to stay in the processor's cache
             rows[span] = self.scaling.apply(self.source.values[positions[span]])
         return rows
+
+    def sample(self, most: int) -> Self:
+        """Up to `most` of the rows, evenly spaced."""
+        chosen = np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int)
+        return replace(self, positions=self.positions[chosen])
 
     def row_blocks(self) -> Iterator[np.ndarray]:
         return map(self.take, spans(len(self), self.features, 1 << 22))

@@ -1,17 +1,17 @@
 """Rows as they were read, in memory or mapped from a file."""
 
-import shutil
-import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from lae.errors import LaeError
+from lae.files import scratch_folder, stamp
 
 IN_MEMORY_BYTES = 400_000_000  # larger arrays are streamed from a file
 
@@ -26,8 +26,13 @@ class Mapped:
     """A matrix in a file. It travels to workers as its path."""
 
     def __init__(self, path: Path, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, order: Any = "C") -> None:
+        self.path = path
         self._arguments = (path, dtype, shape, offset, order)
-        self.array = np.asarray(np.memmap(path, dtype, "r", offset, shape, order))
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        path, dtype, shape, offset, order = self._arguments
+        return np.asarray(np.memmap(path, dtype, "r", offset, shape, order))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mapped, self._arguments
@@ -42,25 +47,21 @@ def collect(chunks: Iterable[np.ndarray]) -> np.ndarray | Mapped:
             break
     else:
         return np.concatenate(held)
-    # Not the temporary folder, which is often memory.
-    folder = Path(tempfile.mkdtemp(prefix="rows-", dir=user_cache_path("lae", ensure_exists=True)))
-    try:
-        with (folder / "rows").open("wb") as file:
+    with ExitStack() as cleanup:
+        path = cleanup.enter_context(scratch_folder()) / "rows"
+        with path.open("wb") as file:
             rows = 0
             for part in (held, chunks):
                 for chunk in part:
                     file.write(np.ascontiguousarray(chunk).data)
                     rows += len(chunk)
                 held.clear()
-        mapped = Mapped(folder / "rows", chunk.dtype, (rows, chunk.shape[1]))
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    weakref.finalize(mapped, shutil.rmtree, folder, ignore_errors=True)
+        mapped = Mapped(path, chunk.dtype, (rows, chunk.shape[1]))
+        weakref.finalize(mapped, cleanup.pop_all().close)
     return mapped
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     storage: np.ndarray | Mapped  # (n, d), of any real dtype
     labels: np.ndarray | None = None
@@ -70,6 +71,8 @@ class Source:
     official_train_rows: int = 0  # how many leading rows the makers meant for training
     notes: tuple[str, ...] = ()  # how the file was understood, for the user to check
     row_names: tuple[str, ...] = ()  # the file that each row came from
+    empty_rows: tuple[int, ...] = ()  # for each row of empty cells that was skipped, how many rows came before it
+    stamp: str = ""  # of a user's file that is mapped, from before it was first read
 
     @property
     def values(self) -> np.ndarray:
@@ -77,6 +80,11 @@ class Source:
 
     def feature_name(self, column: int) -> str:
         return self.names[column] if self.names else str(column)
+
+    def require_unchanged(self) -> None:
+        """Call it after using `values`: a mapped file shows whatever is saved over it."""
+        if self.stamp and isinstance(self.storage, Mapped) and stamp(self.storage.path) != self.stamp:
+            raise LaeError(f"{self.storage.path} changed while it was in use, and nothing computed since is kept")
 
     def require_finite(self) -> None:
         if self.values.dtype.kind != "f":

@@ -4,17 +4,16 @@ import bisect
 import gzip
 import itertools
 import re
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from platformdirs import user_cache_path
 
 from lae.data.columns import Wanted, describe
 from lae.data.source import Source, collect
@@ -39,6 +38,9 @@ class Table:
     decimal: str = "."
     grouped: bool = False  # whether the other mark is known to separate thousands
     notes: list[str] = field(default_factory=list)
+    # For each row of empty cells read so far, the filled rows before it. These include the `heading`'s.
+    empty_rows: list[int] = field(default_factory=list)
+    heading: int = 0  # the rows of titles and names
 
     def numbers(self, cells: pa.Array) -> np.ndarray | None:
         """The cells as float64, with NaN for the empty ones, or None if one is not a number."""
@@ -88,6 +90,7 @@ class Table:
             np.concatenate(labels) if labels else None,
             names=tuple(self.names[column] for column in choice.features) if self.named else (),
             notes=(*self.notes, *describe(self.names, choice)),
+            empty_rows=tuple(before - self.heading for before in self.empty_rows if before >= self.heading),
         )
         _refuse_a_total(source.values)
         return source
@@ -136,8 +139,10 @@ def open_parquet(path: Path) -> Table:
     return Table(file.schema_arrow.names, True, batches)
 
 
-def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted: Wanted) -> Table:
-    delimiter, skipped, batches = _cut_into_cells(path)
+def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted: Wanted, scratch: Path) -> Table:
+    """The table reads from a copy in the folder `scratch`."""
+    empty_rows: list[int] = []
+    delimiter, skipped, batches = _cut_into_cells(path, scratch / "table", empty_rows)
     head = next(batches, None)
     if head is None:
         raise LaeError("there are no rows of data")
@@ -159,19 +164,27 @@ def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted:
     decimal = decimal or _decimal_mark(telling, delimiter, grouped)
     notes = [f"Skipped {skipped + titles} lines above the table."] * bool(skipped + titles)
     notes += ["The first row is taken as data; dataset.header=true would make it the names."] * (not named)
-    return Table(names, named, itertools.chain([head], body), decimal, grouped, notes)
+    return Table(names, named, itertools.chain([head], body), decimal, grouped, notes, empty_rows, titles + named)
 
 
-def _cut_into_cells(path: Path) -> tuple[str, int, Iterator[Batch]]:
-    """The delimiter, the number of lines above the table, and its cells as text."""
-    folder = tempfile.TemporaryDirectory(prefix="text-", dir=user_cache_path("lae", ensure_exists=True))
-    clean = Path(folder.name, "table")
+def _without_blank_lines(lines: Iterable[Any]) -> Iterator[str]:
+    """A line of tabs that is as wide as the one before it is a row of empty cells, and stays."""
+    before = ""
+    for line in lines:
+        if not line.isspace() or line.count("\t") == before.count("\t") > 0:
+            before = line
+            yield line
+
+
+def _cut_into_cells(path: Path, clean: Path, empty_rows: list[int]) -> tuple[str, int, Iterator[Batch]]:
+    """The delimiter, the number of lines above the table, and its cells as text. Reading them fills `empty_rows`."""
     # DuckDB refuses mixed line ends, and takes a blank line for a row.
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as original:
-        lines = (str(line) for line in original if not line.isspace())
+        lines = _without_blank_lines(original)
         top = list(itertools.islice(lines, 50))
         with clean.open("w", encoding="utf-8", newline="\n") as copy:
             copy.writelines(itertools.chain(top, lines))
+    top = [line for line in top if not line.isspace()]
     if not top:
         raise LaeError("there are no rows of data")
 
@@ -192,20 +205,24 @@ def _cut_into_cells(path: Path) -> tuple[str, int, Iterator[Batch]]:
             raise LaeError(f"the line {line.strip()[:60]!r} has another number of columns than the lines below it")
 
     def batches() -> Iterator[Batch]:
-        with folder, connection:
+        with connection:
             result = connection.sql(f"FROM read_csv(?, {options})", params=[str(clean)])
-            for batch in map(_without_empty_rows, result.to_arrow_reader(BATCH_ROWS)):
-                if len(batch[0]):
-                    yield batch
+            rows = 0
+            for batch in result.to_arrow_reader(BATCH_ROWS):
+                filled = _is_filled(batch)
+                empty_rows.extend((rows + filled.cumsum()[~filled]).tolist())
+                rows += filled.sum()
+                if filled.any():
+                    yield (batch if filled.all() else batch.filter(filled)).columns
 
     return delimiter, skipped, batches()
 
 
-def _without_empty_rows(batch: pa.RecordBatch) -> Batch:
+def _is_filled(batch: pa.RecordBatch) -> np.ndarray:
+    """For each row, whether any of its cells holds something."""
     if not all(column.null_count for column in batch.columns):
-        return batch.columns
-    filled = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in batch.columns], axis=0)
-    return batch.filter(filled).columns
+        return np.ones(len(batch), bool)
+    return np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in batch.columns], axis=0)
 
 
 def _is_title(row: tuple[str, ...], data: tuple[str, ...]) -> bool:

@@ -59,6 +59,11 @@ class Tensors:
             return (self._take("train", which.numpy(), self.dtype) for which in order.split(size))
         return (held.index_select(0, which) for which in order.to(self.device).split(size))
 
+    def full_batch(self) -> Tensor:
+        """A copy of all the training rows in one piece, for code whose loss may be no mean over rows."""
+        held = self._held("train")
+        return self._take("train", slice(None), self.dtype) if held is None else held.clone()
+
     def whole(self, part: str, quadratic: bool) -> Shares:
         """All of a part. A `quadratic` loss gets it in float64, and as a covariance where the data has one."""
         if quadratic and self.data.moments:

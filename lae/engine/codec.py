@@ -1,26 +1,30 @@
-"""A trained model as a function of NumPy rows, in float64, with the two anomaly scores."""
+"""A trained model as a function of NumPy rows in float64: how it is stored, built again and scored."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from lae.config import options as o
+from lae.engine import attributes, models
 from lae.engine.models import Autoencoder
+from lae.engine.randomness import seeded
+from lae.progress import Arrays, section
 
 
 @dataclass(frozen=True)
 class Codec:
     """Rows and codes are in the model's units: see `Scaling`."""
 
-    model: Autoencoder  # on the CPU, in float64 and in eval mode
+    model: Autoencoder  # as `rebuild` gives it
     code_mean: np.ndarray  # over the training rows
     code_covariance: np.ndarray
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        return call(self.model.encode, rows)
+        return call(self.model, "encode", rows)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
-        return call(self.model.decode, codes)
+        return call(self.model, "decode", codes)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
         """(n, 2): the mean squared error, and Hotelling's T², the code's squared Mahalanobis distance."""
@@ -29,15 +33,59 @@ class Codec:
         squared_distance = (centred @ np.linalg.pinv(self.code_covariance, 1e-14, hermitian=True) * centred).sum(axis=1)
         return np.column_stack([np.einsum("ij,ij->i", residual, residual) / rows.shape[1], squared_distance])
 
-    def signature(self, features: int) -> np.ndarray:
-        """What the model makes of four fixed rows. It changes if the model's code comes to do something else."""
-        rows = np.cos(np.arange(4.0 * features)).reshape(4, features)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            codes = self.encode(rows)
-            return np.column_stack([codes, ((self.decode(codes) - rows) ** 2).mean(axis=1)])
-
 
 @torch.no_grad()
-def call(function: Autoencoder, values: np.ndarray) -> np.ndarray:
-    return function(torch.from_numpy(values)).numpy()
+def call(model: Autoencoder, method: str, values: np.ndarray) -> np.ndarray:
+    """The model's `encode` or `decode` on a copy of `values`, since it may work in place."""
+    return getattr(model, method)(torch.tensor(values, dtype=precision(model))).double().numpy()
+
+
+def precision(model: Autoencoder) -> torch.dtype:
+    """The dtype that the model computes in."""
+    return next(model.parameters()).dtype.to_real()
+
+
+def _fixed_rows(features: int) -> np.ndarray:
+    return np.cos(np.arange(4.0 * features)).reshape(4, features)
+
+
+def signature(model: Autoencoder, features: int) -> np.ndarray:
+    """What the model makes of four fixed rows. It changes if the model's code comes to do something else."""
+    rows = _fixed_rows(features)
+    with seeded(0):
+        codes = call(model, "encode", rows)
+        errors = ((call(model, "decode", codes) - rows) ** 2).mean(axis=1)
+    return np.column_stack([codes, errors])
+
+
+def to_arrays(model: Autoencoder, architecture: o.Architecture, features: int, device: str) -> Arrays:
+    """All that `rebuild` needs of a model in eval mode."""
+    arrays = {f"weights/{name}": weight.cpu().numpy() for name, weight in model.state_dict().items()}
+    if isinstance(architecture, o.Custom):
+        # A module that keeps its last input must not carry the user's rows into the store.
+        with torch.no_grad():
+            model.decode(model.encode(torch.tensor(_fixed_rows(features), dtype=precision(model), device=device)))
+        arrays |= {f"attributes/{name}": np.asarray(value) for name, value in attributes.save(model).items()}
+    return arrays
+
+
+def rebuild(architecture: o.Architecture, features: int, k: int, seed: int, dtype: str, arrays: Arrays) -> Autoencoder:
+    """A stored model on the CPU, in eval mode. It is in float64, unless its code works in its own `dtype` alone."""
+
+    def build() -> Autoencoder:
+        with seeded(seed):
+            model = models.construct(architecture, features, k, dtype).eval()
+        model.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "weights/").items()})
+        kept: attributes.Saved = {
+            name: str(array) if array.dtype.kind == "U" else torch.tensor(array)
+            for name, array in section(arrays, "attributes/").items()
+        }
+        attributes.restore(model, kept, "cpu")
+        return model
+
+    model = build().double()
+    try:
+        signature(model, features)
+    except RuntimeError:  # such as a product with a float32 tensor that is no parameter
+        return build()
+    return model

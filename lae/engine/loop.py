@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,8 +17,9 @@ import torch
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.engine.batches import Tensors
-from lae.engine.learner import Learner
+from lae.engine.learner import Learner, UnreadableStateError
 from lae.engine.optimizers import FirstOrder, Lbfgs
+from lae.engine.randomness import seed_all
 from lae.engine.stack import Stack
 from lae.errors import LaeError, cause
 from lae.progress import Progress
@@ -36,7 +37,10 @@ def advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: fl
     except Exception as error:
         if len(runs) > 1:  # apart, only the one at fault fails
             return [advance(data, [run], seconds / len(runs))[0] for run in runs]
-        return [replace(runs[0][1], status="failed", error=_explain(error))]
+        [(spec, progress)] = runs
+        if isinstance(error, UnreadableStateError):
+            return advance(data, [(spec, Progress())], seconds)
+        return [replace(progress, status="failed", error=_explain(error))]
 
 
 def _advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> list[Progress]:
@@ -61,20 +65,18 @@ def _train_epoch(learners: list[Learner], stack: Stack | None) -> bool:
     spec, tensors, epoch = lead.spec, lead.tensors, lead.epoch + 1
     if stack is None:
         lead.model.train()
+    if spec.is_custom:  # for dropout and the like
         seed = np.random.SeedSequence([spec.shuffle_seed, epoch, 1]).generate_state(1)
-        torch.manual_seed(int(seed[0]))  # for dropout and the like
-
-    def full_gradient() -> tuple[float, list[torch.Tensor]]:
-        return lead.gradient(tensors.whole("train", lead.quadratic))
+        seed_all(int(seed[0]), spec.device)
 
     if isinstance(lead.optimizer, Lbfgs):
-        return lead.optimizer.minimise(full_gradient)
+        return lead.optimizer.minimise(lead.full_gradient)
     if spec.batch_size is None:
-        lead.optimizer.step(full_gradient()[1], spec.rate(epoch))
+        lead.optimizer.step(lead.full_gradient()[1], lead.rate(epoch))
         return False
-    updates = [(cast(FirstOrder, learner.optimizer), learner.spec.rate(epoch)) for learner in learners]
+    updates = [(cast(FirstOrder, learner.optimizer), learner.rate(epoch)) for learner in learners]
     for x in tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch):
-        gradients = stack.gradients(x) if stack else [lead.gradient([(1.0, x)])[1]]
+        gradients: Sequence[list[Any]] = stack.gradients(x) if stack else [lead.gradient([(1.0, x)])[1]]
         for (optimizer, rate), own in zip(updates, gradients, strict=True):
             optimizer.step(own, rate)
     return False

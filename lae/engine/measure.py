@@ -6,7 +6,7 @@ import torch
 from lae import axes
 from lae.engine import objectives
 from lae.engine.batches import Tensors
-from lae.engine.models import Autoencoder, Linear
+from lae.engine.models import Autoencoder
 from lae.geometry import angles_between_bases, orthonormal_basis
 
 
@@ -20,19 +20,21 @@ def sides(model: Autoencoder) -> dict[str, np.ndarray]:
         return {}
     encoder, decoder = model.matrices()
     units = to_numpy(decoder)
-    return {"decoder": units, "encoder": units if getattr(model, "decoder", 0) is None else to_numpy(encoder).T}
+    return {"decoder": units, "encoder": units if torch.equal(encoder, decoder.t()) else to_numpy(encoder).T}
 
 
-def losses(model: Autoencoder, tensors: Tensors) -> dict[str, float]:
-    """Over all the rows: for a linear model in float64, and from the covariance where there is one."""
-    data, linear, row = tensors.data, isinstance(model, Linear), {}
+def losses(model: Autoencoder, tensors: Tensors, linear: bool) -> dict[str, float]:
+    """Over all the rows: for a built-in `linear` model in float64, and from the covariance where there is one."""
+    data, row = tensors.data, {}
     for part in ("train", "test"):
         error = 0.0
         for share, batch in tensors.whole(part, quadratic=linear):
             if linear:
                 error += share * objectives.terms(model, batch).error().item()
             else:
-                error += share * objectives.mse(model, batch).item() * data.train.features
+                assert isinstance(batch, torch.Tensor)
+                reconstruction = model.decode(model.encode(batch.clone()))  # a user's module may work in place
+                error += share * objectives.mean_square(reconstruction, batch).item() * data.train.features
         row[f"loss/{part}"] = data.per_feature(error) if np.isfinite(error) else np.inf
     return row
 

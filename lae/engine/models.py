@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from lae.config import options as o
 from lae.engine.products import matmul
+from lae.engine.randomness import seeded
 from lae.errors import LaeError
 
 Autoencoder = Any  # a user's module need not inherit from anything of ours
@@ -59,45 +60,64 @@ class Linear(_BuiltIn):
             self.output_bias.copy_(torch.tensor(mean))
 
 
-class _Layer(nn.Linear):
+class FastLayer(nn.Linear):
+    """For our own objectives alone: see `matmul`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return matmul(input, self.weight.T) + self.bias
 
 
 class Mlp(_BuiltIn):
-    def __init__(self, features: int, k: int, widths: tuple[int, ...], activation: str) -> None:
+    def __init__(
+        self, features: int, k: int, widths: tuple[int, ...], activation: str, layer: type[nn.Linear] = nn.Linear
+    ) -> None:
         super().__init__()
 
         def layers(*sizes: int) -> nn.Sequential:
-            steps = [(_Layer(a, b), ACTIVATIONS[activation]()) for a, b in itertools.pairwise(sizes)]
+            steps = [(layer(a, b), ACTIVATIONS[activation]()) for a, b in itertools.pairwise(sizes)]
             return nn.Sequential(*itertools.chain(*steps))[:-1]
 
         self.encode = layers(features, *widths, k)
         self.decode = layers(k, *reversed(widths), features)
 
 
-def construct(architecture: o.Architecture, features: int, k: int) -> Autoencoder:
+def construct(architecture: o.Architecture, features: int, k: int, dtype: str, fast: bool = False) -> Autoencoder:
+    """A new model on the CPU. `fast` is for runs that have none of a user's code."""
+    model: nn.Module
     if isinstance(architecture, o.Linear):
-        return Linear(features, k, architecture.tied, architecture.bias)
-    if isinstance(architecture, o.Mlp):
-        return Mlp(features, k, architecture.widths, architecture.activation)
+        model = Linear(features, k, architecture.tied, architecture.bias)
+    elif isinstance(architecture, o.Mlp):
+        model = Mlp(features, k, architecture.widths, architecture.activation, FastLayer if fast else nn.Linear)
+    else:
+        model = _users_model(architecture, features, k)
+    # Unlike `to`, these leave complex parameters complex.
+    return model.double() if dtype == "float64" else model.float()
+
+
+def _users_model(architecture: o.Custom, features: int, k: int) -> nn.Module:
     model = pkgutil.resolve_name(architecture.target)(features=features, k=k, **architecture.options)
     if not (isinstance(model, nn.Module) and hasattr(model, "encode") and hasattr(model, "decode")):
         raise LaeError(f"{architecture.target} must give a torch.nn.Module that has encode(x) and decode(code)")
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise LaeError(f"{architecture.target} has no parameter to train")
+    for name, value in model.state_dict().items():
+        if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
+            raise LaeError(f"{architecture.target}: {name} must be a tensor that has its size from the start")
     return model
 
 
 def pca_model(axes: np.ndarray, mean: np.ndarray) -> Linear:
-    model = Linear(len(axes), axes.shape[1], tied=True, bias=True).double()
+    with seeded(0):  # so that building it uses up nobody's random numbers
+        model = Linear(len(axes), axes.shape[1], tied=True, bias=True).double()
     model.become_pca(axes, mean)
     return model
 
 
 def initialise(model: Autoencoder, init: o.Init, axes: np.ndarray, mean: np.ndarray) -> None:
-    """Biases keep the module's own values, except under `pca`."""
+    """Frozen weights keep the module's own values, and so do biases, except under `pca`."""
     if isinstance(init, o.PcaInit):
         model.become_pca(axes, mean)
-    for weight in (parameter for parameter in model.parameters() if parameter.ndim > 1):
+    for weight in (parameter for parameter in model.parameters() if parameter.requires_grad and parameter.ndim > 1):
         # Drawn in float32, so that both dtypes start from the same place.
         if isinstance(init, o.OrthogonalInit):
             weight.detach().copy_(nn.init.orthogonal_(torch.empty(weight.shape)))

@@ -14,7 +14,6 @@ from lae.config import options as o
 from lae.engine.batches import Batch, Covariance
 from lae.engine.models import Autoencoder, Linear
 from lae.engine.products import matmul
-from lae.errors import LaeError
 
 Loss = Callable[[Autoencoder, Any], Tensor]
 
@@ -71,10 +70,13 @@ def terms(model: Linear, batch: Batch) -> Terms:
 def mse(model: Autoencoder, batch: Batch) -> Tensor:
     if isinstance(batch, Covariance):
         return terms(model, batch).error() / len(batch.mean)
-    reconstruction = model.decode(model.encode(batch))
-    if reconstruction.shape != batch.shape:  # broadcasting would give a wrong loss in silence
-        raise ValueError(f"decode gave shape {tuple(reconstruction.shape)} for rows shaped {tuple(batch.shape)}")
-    return torch.nn.functional.mse_loss(reconstruction, batch)
+    return mean_square(model.decode(model.encode(batch)), batch)
+
+
+def mean_square(reconstruction: Tensor, rows: Tensor) -> Tensor:
+    if reconstruction.shape != rows.shape:  # broadcasting would give a wrong loss in silence
+        raise ValueError(f"decode gave shape {tuple(reconstruction.shape)} for rows shaped {tuple(rows.shape)}")
+    return torch.nn.functional.mse_loss(reconstruction, rows)
 
 
 def penalised(penalties: Tensor) -> Loss:
@@ -126,17 +128,6 @@ def balanced(loss: Loss, strength: float) -> Loss:
     return with_balance
 
 
-def _checked(target: str, loss: Loss) -> Loss:
-    def checked(model: Autoencoder, batch: Tensor) -> Tensor:
-        value = loss(model, batch)
-        if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
-            got = f"a tensor shaped {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
-            raise LaeError(f"the loss of {target} must be a scalar tensor that has a gradient, got {got}")
-        return value
-
-    return checked
-
-
 def build(objective: o.Objective, k: int, kth_eigenvalue: float) -> Loss:
     match objective:
         case o.Mse():
@@ -150,4 +141,4 @@ def build(objective: o.Objective, k: int, kth_eigenvalue: float) -> Loss:
         case o.Rotation():
             return balanced(rotation, kth_eigenvalue)
         case o.Custom(target):
-            return _checked(target, pkgutil.resolve_name(target)(**objective.options))
+            return pkgutil.resolve_name(target)(**objective.options)

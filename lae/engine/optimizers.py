@@ -12,10 +12,12 @@ from torch import Tensor
 
 from lae.config import options as o
 
-Gradient = Callable[[], tuple[float, list[Tensor]]]
+Gradient = Callable[[], tuple[float, list[Tensor | None]]]
 
 
 class FirstOrder:
+    """Adam, AdamW or SGD. The kernels walk raw memory, so every parameter and gradient must be contiguous."""
+
     def __init__(self, options: o.Adam | o.Sgd, parameters: list[Tensor], state: dict[str, Any] | None) -> None:
         self.options, self.parameters = options, parameters
         self.state = state or {
@@ -25,7 +27,7 @@ class FirstOrder:
         }
         self._one = torch.ones_like(self.state["steps"])
 
-    def step(self, gradients: list[Tensor], lr: float) -> None:
+    def step(self, gradients: list[Any], lr: float) -> None:
         options, state = self.options, self.state
         if isinstance(options, o.Sgd):
             torch._fused_sgd_(
@@ -58,6 +60,33 @@ class FirstOrder:
         )
 
 
+class OneByOne:
+    """The same for a user's code, where a parameter may have any layout, be complex, or sit a step out."""
+
+    def __init__(self, options: o.Adam | o.Sgd, parameters: list[Tensor], state: list[Any] | None) -> None:
+        self.parameters = parameters
+        self._optimizers = [
+            FirstOrder(options, [_real(parameter).contiguous()], saved)
+            for parameter, saved in zip(parameters, state or [None] * len(parameters), strict=True)
+        ]
+        self.state = [optimizer.state for optimizer in self._optimizers]
+
+    def step(self, gradients: list[Any], lr: float) -> None:
+        for optimizer, parameter, gradient in zip(self._optimizers, self.parameters, gradients, strict=True):
+            if gradient is None:  # as in torch.optim, it gets no momentum or decay either
+                continue
+            values = _real(parameter)
+            contiguous = values.contiguous()
+            optimizer.parameters = [contiguous]
+            optimizer.step([_real(gradient.to_dense()).contiguous()], lr)
+            if contiguous is not values:
+                values.copy_(contiguous)
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
+
+
 class Lbfgs:
     # torch.optim.LBFGS drops curvature pairs with y·s ≤ 1e-10, and then crawls. At this size of the loss, that
     # limit lies below float64's own.
@@ -86,8 +115,8 @@ class Lbfgs:
 
         def closure() -> float:
             loss, gradients = gradient()
-            for parameter, own in zip(self.parameters, gradients, strict=True):
-                parameter.grad = own.mul_(scale)
+            for parameter, slope in zip(self.parameters, gradients, strict=True):
+                parameter.grad = None if slope is None else slope.contiguous().mul_(scale)
             losses.append(loss)
             return loss * scale
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 WORTH_THE_CALL = 1_200_000  # multiplications; oneDNN takes some 10 µs to set up
@@ -27,6 +28,7 @@ class _Product(torch.autograd.Function):
         return product(a, b)
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (a, b), (for_a, for_b) = ctx.saved_tensors, ctx.needs_input_grad
         # b is usually a transposed weight, whose gradient should come out in the weight's own layout.
@@ -34,5 +36,5 @@ class _Product(torch.autograd.Function):
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b, under autograd."""
+    """a @ b, for one backward pass. A user's code may differentiate twice, and so must never reach it."""
     return _Product.apply(a, b) if a.dtype is torch.float32 and a.is_cpu else a @ b

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,20 +12,41 @@ from lae import axes
 from lae.config import options as o
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
-from lae.data.source import spans
-from lae.engine import measure, pictures
-from lae.engine.codec import Codec, call
-from lae.engine.models import Autoencoder, Linear, pca_model
+from lae.engine import measure, pictures, scatter
+from lae.engine.codec import Codec, call, rebuild, signature, to_arrays
+from lae.engine.models import Autoencoder, pca_model
 from lae.geometry import principal_angles
 from lae.progress import DIAGNOSTICS, MODEL, PICTURE, to_npz
 
 CALIBRATION_ROWS = 20_000  # held-out rows whose scores are kept, to set thresholds by
-PLOTTED_ROWS = 1000
 HIGH_VARIANCE_SHARE = 0.99  # the directions beyond those that hold this much are the low-variance ones
+
+Result = TypeVar("Result")
+
+
+def _per_dataset(function: Callable[[Dataset, Any], Result]) -> Callable[[Dataset, Any], Result]:
+    """Cache a function of a dataset and k, without keeping the dataset in memory."""
+    cache = WeakKeyDictionary[Dataset, dict[Any, Result]]()
+
+    @wraps(function)
+    def cached(data: Dataset, k: Any) -> Result:
+        results = cache.setdefault(data, {})
+        if k not in results:
+            if len(results) >= 8:
+                results.clear()
+            results[k] = function(data, k)
+        return results[k]
+
+    return cached
 
 
 def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str, float], dict[str, bytes]]:
-    codec = _with_code_moments(model.to("cpu").double().eval(), data)
+    """A finished run's last metrics and its files. All are measured on the model as it is stored."""
+    features = data.train.features
+    stored: dict[str, Any] = to_arrays(model, spec.architecture, features, spec.device)
+    model = rebuild(spec.architecture, features, spec.k, spec.init_seed, spec.dtype, stored)
+    stored["signature"] = signature(model, features)
+    codec = _with_code_moments(model, data, spec.is_linear)
     pca, pca_scores = _pca(data, spec.k)
     metrics = data.pca_losses(spec.k)
     arrays: dict[str, Any] = {
@@ -39,14 +61,11 @@ def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str
     if spec.downstream:
         metrics["accuracy/codes"] = _accuracy(data, codec.encode)
         metrics |= {"accuracy/pca": _baseline_accuracy(data, spec.k), "accuracy/raw": _baseline_accuracy(data, None)}
-    arrays |= _samples(data, {"model": codec, "pca": pca})
+    arrays |= scatter.points(data, {"model": codec, "pca": pca})
 
     scaling, source = data.train.scaling, data.train.source
-    stored = {f"weights/{name}": weight.numpy() for name, weight in model.state_dict().items()}
-    stored = {name: array.astype(spec.dtype) if array.dtype.kind == "f" else array for name, array in stored.items()}
     stored |= vars(scaling) | {"feature_names": np.array(source.names, str), "image_shape": source.image_shape}
     stored |= {"full_scale": source.full_scale, "pca/axes": data.pca.axes[:, : spec.k], "pca/mean": data.mean}
-    stored["signature"] = codec.signature(data.train.features)
     for prefix, own, scores in (("model", codec, _held_out_scores(codec, data)), ("pca", pca, pca_scores)):
         stored |= {
             f"{prefix}/code_mean": own.code_mean,
@@ -60,31 +79,22 @@ def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str
     }
 
 
-def _with_code_moments(model: Autoencoder, data: Dataset) -> Codec:
-    if isinstance(model, Linear) and data.moments:
+def _with_code_moments(model: Autoencoder, data: Dataset, linear: bool) -> Codec:
+    if linear and data.moments:
         encoder = measure.to_numpy(model.encoder)
-        return Codec(model, call(model.encode, data.mean), encoder @ data.moments["train"].covariance @ encoder.T)
-    codes = np.concatenate([call(model.encode, block) for block in data.train.row_blocks()])
+        return Codec(model, call(model, "encode", data.mean), encoder @ data.moments["train"].covariance @ encoder.T)
+    codes = np.concatenate([call(model, "encode", block) for block in data.train.row_blocks()])
     return Codec(model, codes.mean(axis=0), np.atleast_2d(np.cov(codes, rowvar=False, bias=True)))
 
 
-@lru_cache(maxsize=8)
+@_per_dataset
 def _pca(data: Dataset, k: int) -> tuple[Codec, np.ndarray]:
     codec = Codec(pca_model(data.pca.axes[:, :k], data.mean), np.zeros(k), np.diag(data.pca.eigenvalues[:k]))
     return codec, _held_out_scores(codec, data)
 
 
-def _spread(data: Dataset, most: int) -> np.ndarray:
-    """Up to `most` test rows, evenly spaced."""
-    return np.linspace(0, len(data.test) - 1, min(most, len(data.test))).round().astype(int)
-
-
-def _over_rows(function: Callable[[np.ndarray], np.ndarray], data: Dataset, which: np.ndarray) -> np.ndarray:
-    return np.concatenate([function(data.test.take(which[span])) for span in spans(len(which), data.test.features)])
-
-
 def _held_out_scores(codec: Codec, data: Dataset) -> np.ndarray:
-    return _over_rows(codec.scores, data, _spread(data, CALIBRATION_ROWS))
+    return np.concatenate([codec.scores(block) for block in data.test.sample(CALIBRATION_ROWS).row_blocks()])
 
 
 def _add_axis_diagnostics(
@@ -116,24 +126,6 @@ def _add_axis_diagnostics(
             metrics["l2/eigenvalue_error"] = float(np.abs(recovered / eigenvalues[: spec.k] - 1).max())
 
 
-def _samples(data: Dataset, codecs: dict[str, Codec]) -> dict[str, np.ndarray]:
-    """Test rows for the scatter plots: the codes in two dimensions, and planar data with its reconstruction."""
-    which, labels, arrays = _spread(data, PLOTTED_ROWS), data.test.labels, {}
-    if labels is not None:
-        arrays["labels"] = labels[which]
-        for name, codec in codecs.items():
-            codes = _over_rows(codec.encode, data, which)
-            if codes.shape[1] > 2:  # the plane in which they spread most
-                codes = (codes - codec.code_mean) @ axes.fix_signs(np.linalg.eigh(codec.code_covariance)[1][:, :-3:-1])
-            arrays[f"projection/{name}"] = (codes * data.unit).astype(np.float32)
-    if data.test.features == 2:
-        plane = data.test.take(which)
-        arrays["plane/data"] = data.test.scaling.undo(plane)
-        for name, codec in codecs.items():
-            arrays[f"plane/{name}"] = data.test.scaling.undo(codec.decode(codec.encode(plane)))
-    return arrays
-
-
 def _accuracy(data: Dataset, encode: Callable[[np.ndarray], np.ndarray]) -> float:
     """The study's classifier, fitted on the training rows and scored on the test rows."""
     from sklearn.linear_model import LogisticRegression
@@ -143,7 +135,7 @@ def _accuracy(data: Dataset, encode: Callable[[np.ndarray], np.ndarray]) -> floa
         return float(LogisticRegression(max_iter=1000).fit(train, data.train.labels).score(test, data.test.labels))
 
 
-@lru_cache(maxsize=8)
+@_per_dataset
 def _baseline_accuracy(data: Dataset, k: int | None) -> float:
     """On PCA's codes, or on the features themselves."""
     return _accuracy(data, np.asarray if k is None else _pca(data, k)[0].encode)

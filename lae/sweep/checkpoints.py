@@ -1,31 +1,61 @@
-"""Checkpoints on the launching machine's disk, named by identity."""
+"""Checkpoints on the launching machine's disk, named by identity, and the mark of an unfinished rerun."""
 
-import zipfile
-from dataclasses import dataclass
+import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
 from lae.errors import LaeError
-from lae.files import write_then_rename
+from lae.files import write_durably
 from lae.progress import Progress
+from lae.sweep.identity import digest
 from lae.sweep.plan import Run
 
 
-@dataclass(frozen=True)
 class Checkpoints:
-    folder: Path
+    """Those of one launch. A rerun has its own, so that it never goes on from an earlier sweep's."""
+
+    def __init__(self, folder: Path, runs: Sequence[Run], rerun: bool) -> None:
+        self.folder = folder
+        self._mark = folder / f"rerun-{digest(sorted(run.planned.identity for run in runs))}"
+        self.resumes_rerun = rerun and self._mark.exists()
+        self.rerun = ""  # an id that the launches of one rerun share, until one of them gets to the end
+        if rerun:
+            self.rerun = self._mark.read_text() if self.resumes_rerun else uuid.uuid4().hex
+
+    def begin(self) -> None:
+        if self.rerun:
+            self._write(self._mark, self.rerun.encode())
+
+    def end(self) -> None:
+        """Every run has its outcome, so the next `rerun=true` starts anew."""
+        if self.rerun:
+            self._mark.unlink(missing_ok=True)
+            for path in self.folder.glob(f"*{self.rerun}.npz"):
+                path.unlink(missing_ok=True)
 
     def _path(self, run: Run) -> Path:
-        return self.folder / f"{run.planned.identity}.npz"
+        return self.folder / f"{run.planned.identity}{self.rerun}.npz"
 
-    def load(self, run: Run) -> Progress:
+    def load(self, run: Run) -> Progress | None:
+        """Where the run stands, or None if its checkpoint cannot be read."""
         try:
             return Progress.from_bytes(self._path(run).read_bytes())
-        except (OSError, EOFError, ValueError, zipfile.BadZipFile):  # none, or one torn by a power cut
+        except (FileNotFoundError, NotADirectoryError):
             return Progress()
+        except Exception:  # damaged bytes can make the readers raise almost anything
+            return None
+
+    def set_aside(self, run: Run) -> Path:
+        """Move an unreadable checkpoint out of the way, and return where it now is."""
+        path = self._path(run)
+        return path.replace(path.with_suffix(f".unreadable-{uuid.uuid4().hex[:8]}"))
 
     def save(self, run: Run, progress: Progress) -> None:
+        self._write(self._path(run), progress.to_bytes())
+
+    def _write(self, path: Path, content: bytes) -> None:
         try:
-            write_then_rename(self._path(run), progress.to_bytes())
+            write_durably(self.folder, {path.name: content})
         except OSError as error:
             raise LaeError(f"a checkpoint cannot be written to {self.folder}: {error.strerror}") from error
 

@@ -3,14 +3,14 @@
 import concurrent.futures
 import logging
 import threading
-from dataclasses import replace
+import time
+from collections.abc import Callable
 from typing import Any
 
-from lae.data.dataset import Dataset
+from lae.data.recipe import Recipe
 from lae.errors import LaeError, cause
 from lae.progress import Progress
-from lae.sweep.identity import code_fingerprint
-from lae.sweep.workers import Runs, WorkerLostError, advance_here
+from lae.sweep.workers import Slice, WorkerLostError, advance_here
 
 try:
     import distributed
@@ -18,12 +18,19 @@ except ImportError as error:
     raise LaeError("compute.scheduler needs Dask: install lae with its `dask` extra") from error
 
 
+SECONDS_BETWEEN_LOOKS = 1
+DATASETS_KEPT = 8  # on the workers, beside those in use
+
+
 class Cluster:
     """One object serves every lane of the dispatcher. The scheduler chooses the worker."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, say: Callable[[str], None]) -> None:
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        self._address, self._scattered = address, dict[Dataset, Any]()
+        self._address = address
+        self._say = say
+        self._is_empty = False
+        self._scattered: dict[Recipe, Any] = {}
         self._lock = threading.Lock()
         try:
             self._client = distributed.Client(address, timeout=5, set_as_default=False)
@@ -31,18 +38,19 @@ class Cluster:
             raise LaeError(f"compute.scheduler={address}: no Dask scheduler answers ({cause(error)})") from error
 
     def size(self) -> int:
-        return len(self._client.nthreads())
+        """The number of workers. It tells the user whenever that has fallen to none."""
+        count = len(self._client.nthreads())
+        was_empty, self._is_empty = self._is_empty, count == 0
+        if self._is_empty and not was_empty:
+            self._say(f"The cluster at {self._address} has no workers. Waiting for one; Ctrl-C stops the sweep.")
+        return count
 
-    def advance(self, data: Dataset, runs: Runs, seconds: float) -> list[Progress]:
-        code = code_fingerprint(runs[0][0])
+    def advance(self, recipe: Recipe, work: Slice) -> list[Progress]:
         try:
-            with self._lock:
-                if data not in self._scattered or self._scattered[data].status != "finished":
-                    self._client.wait_for_workers(1)
-                    [self._scattered[data]] = self._client.scatter([_in_memory(data)], hash=False, broadcast=True)
-                remote = self._scattered[data]
-            # Dask would look inside a bare list for tasks.
-            return self._client.submit(_Slice(runs, seconds, code), remote, pure=False).result()
+            future = self._client.submit(_Task(work), self._scatter(recipe), pure=False)
+            while not _has_ended(future):
+                self.size()
+            return future.result()
         except LaeError:
             raise
         except (distributed.KilledWorker, concurrent.futures.CancelledError, OSError) as error:
@@ -52,21 +60,35 @@ class Cluster:
         except Exception as error:
             raise LaeError(f"the Dask cluster at {self._address} failed: {cause(error)}") from error
 
+    def _scatter(self, recipe: Recipe) -> Any:
+        with self._lock:
+            remote = self._scattered.pop(recipe, None)
+            if remote is None or remote.status != "finished":
+                while not self.size():
+                    time.sleep(SECONDS_BETWEEN_LOOKS)
+                [remote] = self._client.scatter([recipe.in_memory()], hash=False, broadcast=True)
+            self._scattered[recipe] = remote
+            if len(self._scattered) > DATASETS_KEPT:
+                del self._scattered[next(iter(self._scattered))]  # the one used longest ago
+            return remote
+
     def stop(self) -> None:
         self._client.close(timeout=2)
 
 
-class _Slice:
-    def __init__(self, runs: Runs, seconds: float, code: str) -> None:
-        self.runs, self.seconds, self.code = runs, seconds, code
+class _Task:
+    """Dask would take a dataclass apart, to look for tasks in it."""
 
-    def __call__(self, data: Dataset) -> list[Progress]:
-        if code_fingerprint(self.runs[0][0]) != self.code:
-            raise LaeError("a Dask worker has other code than this machine: install the same lae and models on both")
-        return advance_here(data, self.runs, self.seconds)
+    def __init__(self, work: Slice) -> None:
+        self.work = work
+
+    def __call__(self, recipe: Recipe) -> list[Progress]:
+        return advance_here(recipe, self.work)
 
 
-def _in_memory(data: Dataset) -> Dataset:
-    """A mapped file would travel as its path."""
-    source = replace(data.train.source, storage=data.train.source.values)
-    return replace(data, train=replace(data.train, source=source), test=replace(data.test, source=source))
+def _has_ended(future: Any) -> bool:
+    try:
+        future.exception(timeout=SECONDS_BETWEEN_LOOKS)
+    except TimeoutError:
+        return False
+    return True

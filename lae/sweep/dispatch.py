@@ -10,7 +10,7 @@ from lae.progress import Progress
 from lae.sweep.checkpoints import Checkpoints
 from lae.sweep.packing import Pack, groups
 from lae.sweep.plan import Run
-from lae.sweep.workers import Worker, WorkerLostError
+from lae.sweep.workers import Slice, Worker, WorkerLostError
 
 ATTEMPTS = 3
 STATE_BYTES_PER_SECOND = 10_000_000  # a larger state gets a longer slice, so that saving it stays a small share
@@ -68,11 +68,15 @@ class Dispatcher:
 
     def _advance(self, worker: Worker, pack: Pack) -> list[Progress]:
         seconds = self._seconds * max(1, sum(len(progress.state) for _, progress in pack) / STATE_BYTES_PER_SECOND)
+        lead, _ = pack[0]
+        work = Slice.of([(run.spec, progress) for run, progress in pack], seconds)
         for _ in range(ATTEMPTS):
             try:
-                return worker.advance(pack[0][0].data, [(run.spec, progress) for run, progress in pack], seconds)
+                return worker.advance(lead.recipe, work)
             except WorkerLostError as error:
                 if self._stopped:
                     raise
                 reason = f"{ATTEMPTS} times in a row, {error}"
+            finally:
+                lead.recipe.source.require_unchanged()
         return [replace(progress, status="failed", error=reason) for _, progress in pack]

@@ -7,7 +7,8 @@ from pathlib import Path
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobStatus
+from hydra.core.utils import JobStatus, env_override
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
@@ -41,9 +42,13 @@ def _as_part_of_its_launch(jobs: grid.Jobs, hydra: HydraConf) -> Request:
 def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
     expanded = grid.Grid(context.config_loader, config)
     jobs = expanded.jobs(arguments)
-    request = grid.request([expanded.resolve(job) for job in jobs], config.hydra, arguments, multirun=True)
-    if config.hydra.launcher._target_ == BASIC_LAUNCHER or request.settings.dry_run:
-        launch(request)
+    resolved = [expanded.resolve(job, number) for number, job in enumerate(jobs)]
+    request = grid.request(resolved, config.hydra, arguments, multirun=True)
+    # Callbacks, and variables that differ between jobs, need each run to be a job of Hydra's own.
+    job_by_job = len(expanded.environments) > 1 or _has_job_callbacks(context)
+    if request.settings.dry_run or (config.hydra.launcher._target_ == BASIC_LAUNCHER and not job_by_job):
+        with env_override(expanded.environments[0]):
+            launch(request)
         return
 
     plan(request.specs)  # to refuse a bad grid before any job starts
@@ -55,3 +60,11 @@ def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, argu
     if failed := [result for result in results if result.status is not JobStatus.COMPLETED]:
         lines = (f"\n  {' '.join(result.overrides or ())}: {result._return_value}" for result in failed)
         raise LaeError(f"{len(failed)} of {len(jobs)} jobs did not finish{''.join(lines)}")
+
+
+def _has_job_callbacks(context: HydraContext) -> bool:
+    return any(
+        getattr(type(callback), event, None) is not getattr(Callback, event)
+        for callback in context.callbacks.callbacks
+        for event in ("on_job_start", "on_job_end")
+    )

@@ -11,9 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, OverrideType
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.utils import env_override
+from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from lae.config.parse import parse
@@ -23,6 +25,7 @@ from lae.sweep.launch import Request
 from lae.text import without_passwords
 
 MAX_RUNS = 20_000
+NO_PART_OF_A_NAME = ("tracking.", "compute.", "rerun=", "fail_fast=", "hydra.job.env_set", "dry_run=")
 Jobs = Sequence[tuple[RunSpec, Settings]]
 Axes = dict[str, list[str]]  # each key, with an override for each of its values
 
@@ -51,7 +54,7 @@ def request(jobs: Jobs, hydra: Any, overrides: Sequence[str], multirun: bool) ->
     specs, settings = zip(*jobs, strict=True)
     if len(set(settings)) > 1:
         raise LaeError("dry_run, rerun, fail_fast, tracking and compute hold for a whole sweep, and cannot be swept")
-    science = [line for line in overrides if not line.startswith(("tracking.", "compute.", "rerun=", "fail_fast="))]
+    science = [line for line in overrides if not line.lstrip("+").startswith(NO_PART_OF_A_NAME)]
     preset = hydra.runtime.choices.get("experiment")
     name = settings[0].tracking.name or preset or " ".join(science) or "defaults"
     folders = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
@@ -64,6 +67,7 @@ class Grid:
         self._loader, self._master = loader, master
         self._parser = OverridesParser.create(config_loader=loader)
         self._templates: dict[tuple[tuple[str, ...], ...], DictConfig] = {}
+        self.environments: list[dict[str, str]] = []  # the distinct values of hydra.job.env_set so far
         self._parsed: dict[str, Override] = {}
         self._groups = set(master.hydra.runtime.choices) | set(GROUPS) | {"experiment"}
 
@@ -112,14 +116,44 @@ class Grid:
         changes_a_value = override.type is OverrideType.CHANGE and not isinstance(override.value(), dict)
         return changes_a_value and override.package is None and override.key_or_group not in self._groups
 
-    def resolve(self, job: tuple[str, ...]) -> tuple[RunSpec, Settings]:
+    def resolve(self, job: tuple[str, ...], number: int = 0) -> tuple[RunSpec, Settings]:
+        """The config that Hydra would give to the job of this `number`."""
         plain = [self._parsed[line] for line in job if self._is_plain(line)]
         others = tuple(line for line in job if not self._is_plain(line))
         # Jobs that set the same keys can take turns on one copy, which saves copying it for each.
         template = others, tuple(override.key_or_group for override in plain)
         if template not in self._templates:
-            self._templates[template] = self._loader.load_sweep_config(self._master, list(job))
+            config = self._loader.load_sweep_config(self._master, list(job))
+            if _needs_hydra(config):
+                return self._resolve_as_a_job(config, number)
+            self._templates[template] = config
+            self._note_environment({})
         config = self._templates[template]
         for override in plain:
             OmegaConf.update(config, override.key_or_group, override.value())
         return resolve(config, config.hydra.runtime.choices)
+
+    def _resolve_as_a_job(self, config: DictConfig, number: int) -> tuple[RunSpec, Settings]:
+        with flag_override(config.hydra, "readonly", False):
+            config.hydra.job.id = config.hydra.job.num = number
+        outer = HydraConfig.instance().cfg
+        HydraConfig.instance().set_config(config)
+        try:
+            environment = {str(name): str(value) for name, value in config.hydra.job.env_set.items()}
+            self._note_environment(environment)
+            with env_override(environment):
+                return resolve(config, config.hydra.runtime.choices)
+        except OmegaConfBaseException as error:
+            raise LaeError(f"{error.full_key}: {cause(error)}") from None
+        finally:
+            HydraConfig.instance().cfg = outer
+
+    def _note_environment(self, environment: dict[str, str]) -> None:
+        if environment not in self.environments:
+            self.environments.append(environment)
+
+
+def _needs_hydra(config: DictConfig) -> bool:
+    """Whether it sets variables or reads `${hydra:...}`, either of which may differ from job to job."""
+    settings = str([value for key, value in config.items_ex(resolve=False) if key != "hydra"])
+    return bool(config.hydra.job.env_set) or "${hydra:" in settings

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, taken only where stopping is safe."""
+"""Ctrl-C, SIGTERM and a closed terminal, taken only where stopping is safe."""
 
 import signal
 import sys
@@ -12,13 +12,21 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = 128 + number
 
 
+def _signals() -> list[int]:
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    # Windows has no SIGHUP, and under nohup it stays ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers
+
+
 class Interrupts:
     """A signal raises at once until `defer`, and from then on only in `check`, never amid a write to the store."""
 
     def __enter__(self) -> Self:
         self._pending: int | None = None
         self._deferred = False
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = _signals() if threading.current_thread() is threading.main_thread() else []
         self._handlers = {number: signal.signal(number, self._handle) for number in numbers}
         # Raised inside a finalizer, an interrupt would be printed and dropped. The next `check` raises it again.
         self._hook = hook = sys.unraisablehook

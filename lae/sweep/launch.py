@@ -15,7 +15,7 @@ from lae.sweep.checkpoints import Checkpoints
 from lae.sweep.dispatch import Dispatcher
 from lae.sweep.identity import digest
 from lae.sweep.interrupts import Interrupted, Interrupts
-from lae.sweep.plan import Run, plan, require_devices
+from lae.sweep.plan import Run, notes, plan, require_devices
 from lae.sweep.terminal import Meter, Outcome, Terminal
 from lae.sweep.versions import versions
 from lae.text import counted
@@ -24,6 +24,7 @@ from lae.tracking.location import Location
 
 if TYPE_CHECKING:
     from lae.tracking.recorder import Recorder
+    from lae.tracking.store import StoredRun
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ class Request:
 
     @property
     def to_go_on(self) -> str:
-        command = "the command without rerun=true" if self.settings.rerun else "the same command"
-        return f"Finished work is kept, and {command} goes on from there."
+        if self.settings.rerun and self.launcher_job:  # a job cannot tell whether the others got to the end
+            return "Finished work is kept. The same command goes on with this run, and trains the finished ones again."
+        return "Finished work is kept, and the same command goes on from there."
 
 
 def launch(request: Request) -> list[Outcome]:
@@ -47,7 +49,8 @@ def launch(request: Request) -> list[Outcome]:
         with Interrupts() as interrupts, contextlib.ExitStack() as cleanup:
             return _Launch(request, interrupts, cleanup).run()
     except Interrupted as interrupt:
-        Terminal().errors.print(f"Stopped. {request.to_go_on}")
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            Terminal().errors.print(f"Stopped. {request.to_go_on}")
         raise SystemExit(interrupt.exit_status) from None
 
 
@@ -56,7 +59,7 @@ class _Launch:
         self.request, self.settings, self.interrupts, self.cleanup = request, request.settings, interrupts, cleanup
         self.terminal = Terminal()
         self.location = Location.of(self.settings.tracking.uri)
-        self.checkpoints = Checkpoints(self.location.state / "checkpoints" / digest(self.settings.tracking.experiment))
+        self.artifacts = self.location.place_for_files(self.settings.tracking.artifacts)
         self.outcomes: dict[Run, Outcome] = {}
         compute = self.settings.compute
         self.lanes = compute.workers or cpu_count()
@@ -68,21 +71,25 @@ class _Launch:
         if compute.scheduler:
             from lae.sweep.cluster import Cluster
 
-            self.cluster = Cluster(compute.scheduler)
+            self.cluster = Cluster(compute.scheduler, self.terminal.say)
             cleanup.callback(self.cluster.stop)
             self.lanes = compute.workers or max(self.cluster.size(), 1)
-            if not self.cluster.size():
-                self.terminal.say("The cluster has no workers yet. Waiting for them.")
         elif not request.inline:
             cleanup.callback(fork_server.stop)
-            fork_server.start()
+            if fault := fork_server.start():
+                self.terminal.say(f"Workers start more slowly, because {fault}.")
 
     def run(self) -> list[Outcome]:
         self.runs = plan(self.request.specs)
-        self.terminal.say(*dict.fromkeys(note for run in self.runs for note in run.data.notes))
+        self.terminal.say(*notes(self.runs))
+        folder = self.location.state / "checkpoints" / digest(self.settings.tracking.experiment)
+        self.checkpoints = Checkpoints(folder, self.runs, self.settings.rerun)
+        if self.checkpoints.resumes_rerun:
+            self.terminal.say("Going on with the rerun that was interrupted.")
         if self.settings.dry_run:
             self._dry_run()
             return []
+        self.checkpoints.begin()
         # Where nothing can be reused, training need not wait for MLflow to start.
         head_start = self._start(self.runs) if self.location.is_new else None
 
@@ -92,10 +99,17 @@ class _Launch:
         self.interrupts.check()
         store = Store(self.location, create=True)
         self.interrupts.defer()
-        recorder, status = Recorder(store, self.settings.tracking.experiment, versions()), "KILLED"
-        reuse, planned = not (self.settings.rerun or head_start), [run.planned for run in self.runs]
-        settled = recorder.begin(self.request.name, self.request.command, planned, reuse, self.request.launcher_job)
+        tags = {names.VERSION + name: version for name, version in versions().items()}
+        if self.checkpoints.rerun:
+            tags[names.RERUN] = self.checkpoints.rerun
+        recorder = Recorder(store, self.settings.tracking.experiment, self.artifacts, tags, self.terminal.say)
+        planned = [run.planned for run in self.runs]
+        earlier = recorder.begin(
+            self.request.name, self.request.command, planned, not head_start, self.request.launcher_job
+        )
+        status = "KILLED"
         try:
+            settled = self._settled(earlier)
             for run in self.runs:
                 if stored := settled.get(run.planned.identity):
                     self.interrupts.check()
@@ -104,6 +118,7 @@ class _Launch:
                         run, Outcome(stored.id, stored.outcome, stored.tags.get(names.ERROR, ""), stored.metrics, True)
                     )
             self._follow(*(head_start or self._start([run for run in self.runs if run not in self.outcomes])), recorder)
+            self.checkpoints.end()
             bad = sum(outcome.status != "finished" for outcome in self.outcomes.values())
             status = "FAILED" if bad else "FINISHED"
         except LaeError as error:
@@ -122,7 +137,7 @@ class _Launch:
 
     def _pending(self, runs: Sequence[Run]) -> tuple[packing.Pack, list[packing.Pack]]:
         """Where each run stands, and the packs of those that have training left."""
-        pending = [(run, Progress() if self.settings.rerun else self.checkpoints.load(run)) for run in runs]
+        pending = [(run, self._checkpoint(run)) for run in runs]
         packs = packing.pack([member for member in pending if member[1].status == "unfinished"], self.lanes)
         done = len(self.runs) - len(runs)
         self.terminal.say(
@@ -131,16 +146,33 @@ class _Launch:
         )
         return pending, packs
 
-    def _dry_run(self) -> None:
-        settled: Mapping[str, object] = {}
-        if not self.location.is_new and not self.settings.rerun:
-            from lae.tracking.earlier import find_earlier
-            from lae.tracking.store import Store
+    def _checkpoint(self, run: Run) -> Progress:
+        progress = self.checkpoints.load(run)
+        if progress is None and not self.settings.dry_run:
+            path = self.checkpoints.set_aside(run)
+            self.terminal.say(f"{run.planned.name} starts again: its checkpoint is unreadable, and is now {path}.")
+        return progress or Progress()
 
-            store = Store(self.location)
-            if experiment_id := store.experiment(self.settings.tracking.experiment):
-                earlier = find_earlier(store, experiment_id, [run.planned for run in self.runs])
-                settled = {identity: run for identity, run in earlier.items() if run.is_settled}
+    def _settled(self, earlier: Mapping[str, "StoredRun"]) -> dict[str, "StoredRun"]:
+        """Of the stored runs, those that need no training."""
+        if damaged := [stored for stored in earlier.values() if stored.damage]:
+            first = damaged[0]
+            self.terminal.say(
+                f"Training {counted(len(damaged), 'damaged run')} again, such as {first.name}: {first.damage}."
+            )
+        return {identity: stored for identity, stored in earlier.items() if stored.is_settled}
+
+    def _dry_run(self) -> None:
+        settled = {}
+        if not self.location.is_new:
+            from lae.tracking.earlier import find_earlier
+            from lae.tracking.store import NoStoreError, Store
+
+            with contextlib.suppress(NoStoreError):
+                store = Store(self.location, read_only=True)
+                if experiment_id := store.experiment(self.settings.tracking.experiment):
+                    planned = [run.planned for run in self.runs]
+                    settled = self._settled(find_earlier(store, experiment_id, planned, self.checkpoints.rerun))
         _, packs = self._pending([run for run in self.runs if run.planned.identity not in settled])
         self.terminal.dry_run((run for run in self.runs if run.planned.identity in settled), packs)
 
@@ -153,7 +185,8 @@ class _Launch:
             count = min(self.lanes, len(packs), packing.workers_that_fit(packs))
             threads = packing.useful_threads(packs, self.lanes // count)
             inline = self.request.inline
-            lanes = [workers.InlineWorker() if inline else workers.ProcessWorker(threads) for _ in range(count)]
+            method = fork_server.start_method()
+            lanes = [workers.InlineWorker() if inline else workers.ProcessWorker(method, threads) for _ in range(count)]
         dispatcher = Dispatcher(packs, lanes, self.checkpoints, self.settings.compute.checkpoint_seconds)
         self.cleanup.callback(dispatcher.stop)
         return pending, dispatcher

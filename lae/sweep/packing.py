@@ -4,11 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-import psutil
-
 from lae.config import options as o
-from lae.data.dataset import require_memory
 from lae.data.source import IN_MEMORY_BYTES
+from lae.memory import available_memory, require_memory
 from lae.progress import Progress
 from lae.sweep.plan import Run
 
@@ -28,7 +26,7 @@ def width(run: Run) -> int:
 
 def epoch_cost(run: Run) -> float:
     """Roughly the multiplications, with an allowance for each step's overhead. Only the ratios matter."""
-    spec, n, d = run.spec, len(run.data.train), run.data.train.features
+    spec, n, d = run.spec, run.recipe.train_rows, run.recipe.features
     if spec.batch_size is not None:
         steps, rows = math.ceil(n / spec.batch_size), min(n, spec.batch_size)
     else:
@@ -47,7 +45,7 @@ def groups(runs: Iterable[tuple[Run, Progress]]) -> list[Pack]:
     grouped: dict[Hashable, Pack] = defaultdict(list)
     for run, progress in runs:
         spec = run.spec
-        batches = run.data, spec.batch_size, spec.shuffle_seed, max(progress.epoch, 0), spec.dtype, spec.device
+        batches = run.recipe, spec.batch_size, spec.shuffle_seed, max(progress.epoch, 0), spec.dtype, spec.device
         grouped[batches if spec.closed_form else run].append((run, progress))
     return list(grouped.values())
 
@@ -70,24 +68,26 @@ def pack(runs: Pack, workers: int) -> list[Pack]:
 
 def _bytes_needed(pack: Pack) -> float:
     run = max((run for run, _ in pack), key=width)
-    spec, d = run.spec, run.data.train.features
+    spec, n, d = run.spec, run.recipe.train_rows, run.recipe.features
     copies = 16 + (6 * spec.optimizer.history if isinstance(spec.optimizer, o.Lbfgs) else 0)  # with checkpoints
     weights = sum(width(run) for run, _ in pack) * d * copies * (4 if spec.dtype == "float32" else 8)
-    batch = 16 * d * min(spec.batch_size or 0, len(run.data.train))
-    rows = min(2 * IN_MEMORY_BYTES, 8 * d * (len(run.data.train) + len(run.data.test)))
-    return WORKER_BYTES + weights + batch + rows + 32 * d * min(d, len(run.data.train)) * bool(run.data.moments)
+    full_batch = n if spec.is_custom else 0  # ours goes through the rows in pieces
+    batch = 16 * d * min(spec.batch_size or full_batch, n)
+    rows = min(2 * IN_MEMORY_BYTES, 8 * run.recipe.source.values.size)
+    covariances = 32 * d * d if d <= n else 0
+    return WORKER_BYTES + weights + batch + rows + covariances
 
 
 def workers_that_fit(packs: list[Pack]) -> int:
     largest = max(packs, key=_bytes_needed)
     needed = _bytes_needed(largest)
     require_memory(needed, f"training {largest[0][0].planned.name}", "lower k, batch_size or the model's widths")
-    return max(1, int(psutil.virtual_memory().available // needed))
+    return max(1, int(available_memory() // needed))
 
 
 def useful_threads(packs: list[Pack], spare_cores: int) -> int:
     """For each worker. Below a few million multiplications a thread, waking it costs more than it gives."""
     run = packs[0][0][0]
-    rows = min(run.spec.batch_size or run.data.train.features, len(run.data.train))
-    product = sum(width(run) for run, _ in packs[0]) * rows * run.data.train.features
+    rows = min(run.spec.batch_size or run.recipe.features, run.recipe.train_rows)
+    product = sum(width(run) for run, _ in packs[0]) * rows * run.recipe.features
     return max(1, min(spare_cores, product // MULTIPLICATIONS_PER_THREAD))

@@ -1,53 +1,100 @@
 """From specs to runs with their data and identity. Whatever cannot work is refused here, before anything starts."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lae.config import factors
+from lae.config.rates import first_rate, on_users_numbers
+from lae.config.schedules import Cosine
 from lae.config.spec import RunSpec
-from lae.data import dataset
-from lae.data.dataset import Dataset, require_memory
+from lae.data.dataset import Dataset
+from lae.data.recipe import Recipe, read
+from lae.data.splits import Split
 from lae.errors import LaeError
+from lae.memory import require_memory
 from lae.sweep.identity import identify
+from lae.text import abridged
 from lae.tracking.plan import Planned
+
+KEPT_BYTES = 100_000_000  # of prepared datasets; past it, workers prepare each further one when its turn comes
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     spec: RunSpec
-    data: Dataset
+    recipe: Recipe
     planned: Planned
+
+    @property
+    def data(self) -> Dataset:
+        return self.recipe.dataset()
 
 
 def plan(specs: Sequence[RunSpec]) -> list[Run]:
     """In the grid's order, and each distinct run once."""
-    read, datasets = functools.cache(dataset.read), {}
-    for key in dict.fromkeys(spec.data_key for spec in specs):
-        (reader, split, preprocess), largest_k = key, max(spec.k for spec in specs if spec.data_key == key)
-        datasets[key] = dataset.prepare(read(reader, split.subset), split, preprocess, largest_k)
-
+    recipes = _recipes(specs)
     shown = factors.varying([spec.params for spec in specs])
     shown = list(dict.fromkeys([*(() if "k" in shown else ["k"]), *shown, "seed"]))
     runs: dict[str, Run] = {}
     for spec in specs:
-        data = datasets[spec.data_key]
-        _check(spec, data)
-        planned = Planned(factors.label(spec.params, shown), spec.params, identify(spec, data.fingerprint))
-        runs.setdefault(planned.identity, Run(spec, data, planned))
+        recipe = recipes[spec.data_key]
+        planned = Planned(factors.label(spec.params, shown), spec.params, identify(spec, recipe.fingerprint))
+        runs.setdefault(planned.identity, Run(spec, recipe, planned))
     return list(runs.values())
 
 
+def notes(runs: Sequence[Run]) -> list[str]:
+    """How the data was understood, and what was chosen for it."""
+    prepared = [run for run in runs if run.recipe.prepared]
+    lines = list(dict.fromkeys(note for run in prepared for note in run.data.notes))
+    chosen = [run for run in prepared if run.spec.optimizer.lr is None]
+    rates = (on_users_numbers(first_rate(run.spec, run.data), run.spec, run.data) for run in chosen)
+    if listed := abridged(list(dict.fromkeys(f"{rate:.3g}" for rate in rates))):
+        lines.append(f"SGD's rate, chosen for the data: {listed}. optimizer.lr sets another.")
+    return lines
+
+
+def _recipes(specs: Sequence[RunSpec]) -> dict[Hashable, Recipe]:
+    """By `data_key`, each checked against the runs that use it."""
+    users = defaultdict(list)
+    for spec in specs:
+        users[spec.data_key].append(spec)
+    read_once = functools.cache(read)
+    recipes: dict[Hashable, Recipe] = {}
+    checked = set()
+    kept_bytes = 0
+    for key, group in users.items():
+        reader, split, preprocess, sizes = key
+        recipe = Recipe.of(read_once(reader, split.subset), split, preprocess, sizes, max(spec.k for spec in group))
+        keep = kept_bytes < KEPT_BYTES or type(split) is not Split  # a user's split is cut here alone
+        # Another seed of a split that has passed is checked when its runs start.
+        kind = reader, preprocess, recipe.train_rows, recipe.largest_k
+        if keep or kind not in checked:
+            checked.add(kind)
+            data = recipe.dataset()
+            for spec in group:
+                _check(spec, data)
+            if keep:
+                recipe = replace(recipe, prepared=data)
+                kept_bytes += data.nbytes
+        recipe.source.require_unchanged()
+        recipes[key] = recipe
+    return recipes
+
+
 def _check(spec: RunSpec, data: Dataset) -> None:
-    if spec.k > data.pca.rank:
-        shape = f"{len(data.train):,} rows of {data.train.features:,} features"
-        raise LaeError(
-            f"k={spec.k}: the training data ({shape}) has rank {data.pca.rank}, so k is 1 to {data.pca.rank}"
-        )
+    data.require_rank(spec.k)
     if spec.downstream:
         _check_downstream(data)
+    if isinstance(spec.schedule, Cosine) and spec.schedule.min_lr > (rate := first_rate(spec, data)):
+        raise LaeError(
+            f"optimizer.lr={rate:g} is below schedule.min_lr={spec.schedule.min_lr}, so the rate would rise: "
+            "lower schedule.min_lr"
+        )
 
 
 @functools.lru_cache(maxsize=1)

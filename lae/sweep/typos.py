@@ -7,7 +7,7 @@ from collections import defaultdict
 import yaml
 from hydra.errors import HydraException, OverrideParseException
 
-from lae.config import CONFIG_DIR
+from lae.config import CONFIG_DIR, built_in_options
 from lae.config.spec import GROUPS
 
 
@@ -21,6 +21,8 @@ def explain(error: HydraException) -> str:
         return _unknown_setting(unknown[1])
     if several := re.match(r"Ambiguous value for argument '(.+)'", str(error)):
         return f"{several[1]} has several values: add -m to sweep over them, or write a list as [a,b]"
+    if "Key 'cases' not in" in str(error):
+        return "this preset pairs its settings in `cases`, which only lae's own sweeper reads: leave out hydra/sweeper"
     return str(error).partition("\nConfig search path")[0].strip()
 
 
@@ -38,8 +40,7 @@ def _settings() -> dict[str, list[str]]:
     for key, value in yaml.safe_load((CONFIG_DIR / "config.yaml").read_bytes()).items():
         owners |= {f"{key}.{inner}": [] for inner in value} if isinstance(value, dict) else {key: []}
     for group in GROUPS:
-        for path in sorted((CONFIG_DIR / group).glob("*.yaml")):
-            option = yaml.safe_load(path.read_bytes())
-            for key in option.get(group, option):
-                owners[f"{group}.{key}"].append(f"{group}={path.stem}")
+        for name, option in built_in_options(group).items():
+            for key in option:
+                owners[f"{group}.{key}"].append(f"{group}={name}")
     return owners

@@ -4,18 +4,36 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Protocol
+from typing import Any, Protocol, Self
 
+from lae import usercode
 from lae.config.spec import RunSpec
-from lae.data.dataset import Dataset
+from lae.data.recipe import Recipe
+from lae.errors import LaeError, cause
 from lae.progress import Progress
+from lae.sweep.identity import RESULTS_VERSION, users_modules
 
-Runs = Sequence[tuple[RunSpec, Progress]]
+
+@dataclass(frozen=True)
+class Slice:
+    """Runs to train for some seconds, with the code that their identities name."""
+
+    results_version: int
+    modules: usercode.Modules
+    pickled_runs: bytes  # opened only once `modules` are in place, because a user's schedule needs them
+    seconds: float
+
+    @classmethod
+    def of(cls, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> Self:
+        modules = {name: module for spec, _ in runs for name, module in users_modules(spec).items()}
+        return cls(RESULTS_VERSION, modules, pickle.dumps(runs), seconds)
 
 
 class WorkerLostError(Exception):
@@ -23,7 +41,7 @@ class WorkerLostError(Exception):
 
 
 class Worker(Protocol):
-    def advance(self, data: Dataset, runs: Runs, seconds: float) -> list[Progress]: ...
+    def advance(self, recipe: Recipe, work: Slice) -> list[Progress]: ...
 
     def stop(self) -> None: ...
 
@@ -39,15 +57,24 @@ def _use_threads(threads: int) -> None:
     torch.set_num_threads(threads)
 
 
-_one_at_a_time = threading.Lock()  # the engine seeds PyTorch's global generator
+_one_at_a_time = threading.Lock()  # the engine seeds the global generators
+_dataset = functools.lru_cache(maxsize=1)(Recipe.dataset)
 
 
-def advance_here(data: Dataset, runs: Runs, seconds: float, threads: int = 1) -> list[Progress]:
+def advance_here(recipe: Recipe, work: Slice, threads: int = 1) -> list[Progress]:
     from lae.engine.loop import advance
 
+    if work.results_version != RESULTS_VERSION:
+        raise LaeError("a worker has another version of lae than this launch: install the same one everywhere")
     with _one_at_a_time:
         _use_threads(threads)
-        return advance(data, runs, seconds)
+        usercode.adopt(work.modules)
+        runs = pickle.loads(work.pickled_runs)
+        try:
+            data = _dataset(recipe)
+        except LaeError as error:
+            return [replace(progress, status="failed", error=str(error)) for _, progress in runs]
+        return advance(data, runs, work.seconds)
 
 
 class InlineWorker:
@@ -60,32 +87,40 @@ class InlineWorker:
 
 
 class ProcessWorker:
-    def __init__(self, threads: int) -> None:
-        self._threads, self._stopped = threads, False
+    def __init__(self, start_method: str, threads: int) -> None:
+        self._context: Any = multiprocessing.get_context(start_method)
+        self._threads = threads
+        self._stopped = False
         self._process: BaseProcess | None = None
-        self._data: Dataset | None = None  # what the process holds
+        self._recipe: Recipe | None = None  # what the process holds
 
-    def advance(self, data: Dataset, runs: Runs, seconds: float) -> list[Progress]:
+    def advance(self, recipe: Recipe, work: Slice) -> list[Progress]:
         try:
-            if self._process is None and not self._stopped:
+            if self._stopped:
+                raise WorkerLostError("its worker was stopped")
+            if self._process is None:
                 self._start()
-            self._connection.send((None if data is self._data else data, runs, seconds))
-            self._data = data
-            return self._connection.recv()
+            self._connection.send((None if recipe is self._recipe else recipe, work))
+            self._recipe = recipe
+            answer = self._connection.recv()
         except (EOFError, OSError) as error:
+            fate = "died, perhaps for lack of memory" if self._process else f"could not start ({cause(error)})"
             self._kill()
-            raise WorkerLostError("its worker process died, perhaps for lack of memory") from error
+            raise WorkerLostError(f"its worker process {fate}") from error
+        if isinstance(answer, LaeError):
+            raise answer
+        return answer
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("forkserver")
-        self._connection, theirs = context.Pipe()
+        self._connection, theirs = self._context.Pipe()
         with theirs:
-            process = context.Process(target=_serve, args=(theirs, self._threads), daemon=True)
+            # The fork server's environment dates from before Hydra set its variables.
+            process = self._context.Process(target=_serve, args=(theirs, self._threads, dict(os.environ)), daemon=True)
             process.start()
         self._process = process
 
     def _kill(self) -> None:
-        process, self._process, self._data = self._process, None, None
+        process, self._process, self._recipe = self._process, None, None
         if process:
             process.kill()
 
@@ -94,15 +129,19 @@ class ProcessWorker:
         self._kill()
 
 
-def _serve(connection: Connection, threads: int) -> None:
+def _serve(connection: Connection, threads: int, environment: dict[str, str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
+    os.environ.update(environment)
     threading.Thread(target=_die_with_launcher, daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
-        data, runs, seconds = connection.recv()
+        recipe, work = connection.recv()
         while True:
-            connection.send(advance_here(data, runs, seconds, threads))
-            other, runs, seconds = connection.recv()
-            data = other or data
+            try:
+                connection.send(advance_here(recipe, work, threads))
+            except LaeError as error:
+                connection.send(error)
+            other, work = connection.recv()
+            recipe = other or recipe
 
 
 def _die_with_launcher() -> None:

@@ -1,12 +1,13 @@
 """Telling a living launch from a dead one. Each holds a file lock, which the system frees however it ends."""
 
+import contextlib
 import uuid
 
 from filelock import FileLock, Timeout
 
 from lae.tracking import names
 from lae.tracking.location import Location
-from lae.tracking.store import Store
+from lae.tracking.store import DeletedError, Store
 
 
 class Owner:
@@ -42,4 +43,5 @@ def mend(store: Store) -> None:
         for run in store.search(kind, "attributes.status = 'RUNNING'"):
             # Read again: its launch may have finished it and ended since the search.
             if _is_dead(store.location, run.tags.get(names.OWNER, "")) and store.get(run.id).status == "RUNNING":
-                store.set_status(run, "KILLED")
+                with contextlib.suppress(DeletedError):
+                    store.set_status(run, "KILLED")

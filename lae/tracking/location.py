@@ -2,18 +2,22 @@
 
 import hashlib
 import os
+import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from platformdirs import user_state_path
+from platformdirs import user_data_path, user_state_path
 
 from lae.errors import LaeError
 from lae.text import without_passwords
 
 SQLITE = "sqlite:///"
 STORE_HELP = "default: MLFLOW_TRACKING_URI, else mlflow.db in this folder"
+# The command line's `tracking.uri`, if it has a password. Hydra, which prints and saves its overrides, sees it masked.
+UNMASKED_URI = "LAE_UNMASKED_URI"
+DATABASES = ("postgresql", "mysql", "mssql", "sqlite")  # which MLflow opens through SQLAlchemy
 
 
 @dataclass(frozen=True)
@@ -24,15 +28,22 @@ class Location:
     @classmethod
     def of(cls, uri: str | None = None) -> Self:
         uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or "mlflow.db"
+        if uri == without_passwords(os.environ.get(UNMASKED_URI, "")):
+            uri = os.environ[UNMASKED_URI]
         if uri.startswith(SQLITE) or ("://" not in uri and uri.endswith((".db", ".sqlite", ".sqlite3"))):
             database = Path(uri.removeprefix(SQLITE)).expanduser().resolve()
             return cls(f"{SQLITE}{database}", database)
-        if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
+        if uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks")):
             raise LaeError(
                 f"the store {uri!r} is a folder, and MLflow no longer keeps runs in one: "
                 "give a database, such as sqlite:///mlflow.db, or a server, such as http://localhost:5000"
             )
-        return cls(uri.rstrip("/"), None)
+        location = cls(uri.rstrip("/"), None)
+        # Libraries would take a piece of such a password for the host, look that up, and print it.
+        symbols = "[/?#]" if location.is_server else "@"
+        if re.match(rf"[^:]+://[^/:]*:(?!\d+/)[^@]*{symbols}.*@", uri):
+            raise LaeError(f"the password in {location} must be percent-encoded, as in %40 for @ and %2F for /")
+        return location
 
     def __str__(self) -> str:
         return str(self.database or without_passwords(self.uri))
@@ -46,8 +57,23 @@ class Location:
         return self.uri.startswith(("http://", "https://"))
 
     @property
+    def is_sql(self) -> bool:
+        return re.split("[+:]", self.uri)[0] in DATABASES
+
+    @property
     def artifacts(self) -> Path | None:
         return self.database and self.database.with_name("mlartifacts")
+
+    def place_for_files(self, wanted: str | None) -> str | None:
+        """The address for a new experiment's files, or None to leave it to the server."""
+        if self.artifacts:
+            if wanted:
+                raise LaeError(f"tracking.artifacts={wanted}: an SQLite store keeps its files beside it")
+            return self.artifacts.as_uri()
+        if wanted:
+            return wanted if ":/" in wanted else Path(wanted).expanduser().resolve().as_uri()
+        # A database has no folder of its own, and MLflow would take the working one.
+        return (user_data_path("lae") / "artifacts").as_uri() if self.is_sql else None
 
     @property
     def state(self) -> Path:

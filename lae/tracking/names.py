@@ -18,13 +18,18 @@ ERROR = "lae.error"
 COMMAND = "lae.command"
 LAUNCH = "lae.launch"
 DIGEST = "lae.digest"
+RERUN = "lae.rerun"
+SIZES = "lae.sizes"
+WRITTEN = "lae.written"
 VERSION = "lae.version."
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
+USER = "mlflow.user"
 
 CONFIG = "config.yaml"
 HISTORY = "history.npz"
 MODEL, DIAGNOSTICS, PICTURE = progress.MODEL, progress.DIAGNOSTICS, progress.PICTURE
+RUN_FILES = (CONFIG, HISTORY, MODEL, DIAGNOSTICS, PICTURE)  # of a finished run
 PLANS = "plans"
 
 

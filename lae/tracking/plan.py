@@ -1,5 +1,6 @@
 """What a sweep set out to run, stored with it so that a run that never began can be counted as missing."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,5 +28,9 @@ def write_plan(store: "Store", sweep: "StoredRun", launch: str, runs: Sequence[P
 
 
 def read_plan(store: "Store", sweep: "StoredRun") -> list[Planned]:
-    files = store.list_files(sweep, names.PLANS)
-    return [Planned(**entry) for file in files for entry in json.loads(store.read(sweep, file))]
+    """A damaged file is passed over. The runs that began say themselves what they are."""
+    runs = []
+    for name in sorted(store.sizes(sweep, names.PLANS)):
+        with contextlib.suppress(ValueError):
+            runs += [Planned(**entry) for entry in json.loads(store.read(sweep, f"{names.PLANS}/{name}"))]
+    return runs

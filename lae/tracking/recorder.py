@@ -1,25 +1,37 @@
 """Writes one launch into the store: its sweep, and each run as it goes."""
 
-import getpass
-from collections.abc import Mapping, Sequence
+import contextlib
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import yaml
 
+from lae.errors import LaeError
 from lae.progress import Progress, to_npz
 from lae.tracking import names
+from lae.tracking.description import describe
 from lae.tracking.earlier import find_earlier
 from lae.tracking.liveness import Owner, mend
+from lae.tracking.people import user_name
 from lae.tracking.plan import Planned, write_plan
-from lae.tracking.store import Store, StoredRun, has_tag
-from lae.tracking.summaries import describe
+from lae.tracking.store import DeletedError, Point, Store, StoredRun, has_tag
 
 
 class Recorder:
-    def __init__(self, store: Store, experiment: str, versions: Mapping[str, str]) -> None:
-        self.store, self._versions = store, {names.VERSION + name: value for name, value in versions.items()}
+    def __init__(
+        self, store: Store, experiment: str, artifacts: str | None, tags: Mapping[str, str], say: Callable[[str], None]
+    ) -> None:
+        """A new experiment keeps its files at `artifacts`. Every run gets the `tags`."""
+        self.store = store
+        self._say = say
+        self._tags = {names.USER: user_name(), "mlflow.source.name": "lae.train", **tags}
         with store.guard(), store.lock():
-            self.experiment_id = store.experiment(experiment) or store.create_experiment(experiment)
+            experiment_id = store.experiment(experiment)
+            if experiment_id is None and artifacts and not store.location.database:
+                say(f"The files of the new experiment {experiment!r} go to {artifacts} (tracking.artifacts).")
+            self.experiment_id = experiment_id or store.create_experiment(experiment, artifacts)
             self._owner = Owner(store.location)
         self._open: dict[str, StoredRun] = {}  # by identity
         self._logged: dict[str, dict[str, set[int]]] = {}  # by identity and metric, the steps
@@ -28,7 +40,7 @@ class Recorder:
     def begin(
         self, name: str, command: str, runs: Sequence[Planned], reuse: bool, launch: str | None
     ) -> dict[str, StoredRun]:
-        """Open the sweep, take over its interrupted runs, and return by identity those that need no training.
+        """Open the sweep, take over its interrupted runs, and return by identity what the store has of its runs.
 
         The jobs of a stock Hydra launcher name one `launch`, and share its sweep.
         """
@@ -36,57 +48,72 @@ class Recorder:
         owned = {names.OWNER: self._owner.tag}
         with store.guard(), store.lock():
             mend(store)
-            earlier = find_earlier(store, self.experiment_id, runs) if reuse else {}
+            rerun = self._tags.get(names.RERUN, "")
+            earlier = find_earlier(store, self.experiment_id, runs, rerun) if reuse else {}
             shared = launch and store.search("sweep", has_tag(names.LAUNCH, launch), experiment_id=self.experiment_id)
             if shared:
                 self.sweep = shared[0]
                 store.log(self.sweep, tags=owned)
                 store.set_status(self.sweep, "RUNNING")
             else:
-                tags = {names.COMMAND: command[:5000], names.LAUNCH: launch or self._owner.tag, **self._common_tags()}
+                tags = {names.COMMAND: command[:5000], names.LAUNCH: launch or self._owner.tag, **self._tags}
                 self.sweep = store.create(self.experiment_id, "sweep", name, tags | owned)
-                store.log(self.sweep, tags={names.DESCRIPTION: describe(self.sweep)})
+                store.log(self.sweep, tags=describe(self.sweep))
             write_plan(store, self.sweep, self._owner.tag, runs)
             for identity, stored in earlier.items():
-                if not stored.is_settled:
+                if stored.outcome in ("unfinished", "failed"):
                     store.log(stored, tags=self._child_tags())
                     store.set_status(stored, "RUNNING")
                     self._open[identity] = stored
-        return {identity: stored for identity, stored in earlier.items() if stored.is_settled}
-
-    def _common_tags(self) -> dict[str, str]:
-        return {"mlflow.user": _user(), "mlflow.source.name": "lae.train", **self._versions}
+        return earlier
 
     def _child_tags(self) -> dict[str, str]:
         return {names.OWNER: self._owner.tag, names.PARENT: self.sweep.id, names.member(self.sweep.id): "true"}
 
     def include(self, reused: StoredRun) -> None:
-        self.store.log(reused, tags={names.member(self.sweep.id): "true"})
+        with contextlib.suppress(DeletedError):  # a report then counts it as missing
+            self.store.log(reused, tags={names.member(self.sweep.id): "true"})
 
     def record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> str:
-        """Log what the store lacks, and return the run's id. The status comes last, so a FINISHED run is whole."""
-        store, identity, params = self.store, planned.identity, {}
+        """Log what the store lacks, and return the run's id. A run that was deleted meanwhile is recorded anew."""
+        try:
+            return self._record(planned, config, progress)
+        except DeletedError:
+            del self._open[planned.identity]
+            self._logged.pop(planned.identity, None)
+        try:
+            self.store.log(self.sweep, tags={names.OWNER: self._owner.tag})
+        except DeletedError as error:
+            raise LaeError("this sweep was deleted in MLflow") from error
+        self._say(f"{planned.name} was deleted in MLflow while it trained, and goes on as a new run.")
+        return self._record(planned, config, progress)
+
+    def _record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> str:
+        """The status comes last, so a FINISHED run is whole."""
+        store, identity = self.store, planned.identity
         if identity not in self._open:
-            tags = planned.tags | self._common_tags() | self._child_tags()
+            tags = planned.tags | self._tags | self._child_tags()
             self._open[identity] = store.create(self.experiment_id, "run", planned.name, tags)
         run = self._open[identity]
+        files = {}
+        params = {}
         if identity not in self._logged:
             self._logged[identity] = store.logged_steps(run)
-            params = {key: value for key, value in planned.params.items() if key not in run.params}
-            store.write(run, {names.CONFIG: yaml.safe_dump(config, sort_keys=False).encode()})
+            params = {key: value for key, value in (planned.params | progress.params).items() if key not in run.params}
             for key in {names.FAILURE, names.ERROR} & run.tags.keys():
                 store.untag(run, key)
-
-        logged, points = self._logged[identity], []
-        for key, values in progress.curves().items():
-            steps = logged.setdefault(key, set())
-            points += [(key, value, step) for step, value in enumerate(values.tolist()) if step not in steps]
-            steps.update(range(len(values)))
-        points += [(key, value, progress.epoch) for key, value in progress.metrics.items() if key not in logged]
+        ended = progress.status != "unfinished"
+        if params or ended:
+            files[names.CONFIG] = yaml.safe_dump(config, sort_keys=False).encode()
         tags = {names.FAILURE: progress.status, names.ERROR: progress.error} if progress.error else {}
-        store.log(run, points, params, tags)
-        if progress.status != "unfinished":
-            store.write(run, progress.files | {names.HISTORY: to_npz(progress.history)})
+        if ended:
+            files |= progress.files | {names.HISTORY: to_npz(progress.history)}
+            tags[names.SIZES] = json.dumps({name: len(content) for name, content in files.items()})
+
+        store.log(run, _new_points(progress, self._logged[identity]), params, tags)
+        if files:
+            store.write(run, files)
+        if ended:
             store.set_status(run, "FINISHED" if progress.status == "finished" else "FAILED")
             del self._open[identity], self._logged[identity]
         return run.id
@@ -95,12 +122,14 @@ class Recorder:
         """Whatever is still open was interrupted. If the store fails here, the next launch mends the statuses."""
         try:
             for run in self._open.values():
-                self.store.set_status(run, "KILLED")
-            if self._shared:
-                with self.store.lock():
-                    self._end_shared(status)
-            else:
-                self.store.set_status(self.sweep, status)
+                with contextlib.suppress(DeletedError):
+                    self.store.set_status(run, "KILLED")
+            with contextlib.suppress(DeletedError):
+                if self._shared:
+                    with self.store.lock():
+                        self._end_shared(status)
+                else:
+                    self.store.set_status(self.sweep, status)
         finally:
             self._owner.release()
 
@@ -114,8 +143,14 @@ class Recorder:
             self.store.set_status(self.sweep, next(bad for bad in ("KILLED", "FAILED", "FINISHED") if bad in statuses))
 
 
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"
+def _new_points(progress: Progress, logged: dict[str, set[int]]) -> list[Point]:
+    """The points whose steps are not yet in `logged`, to which they are added."""
+    points = []
+    for key, curve in progress.curves().items():
+        values = curve.tolist()
+        if progress.status == "diverged":  # MLflow shows a metric's last value as the result, and sorts NaN last
+            values.append(math.nan)
+        steps = logged.setdefault(key, set())
+        points += [(key, value, step) for step, value in enumerate(values) if step not in steps]
+        steps.update(range(len(values)))
+    return points + [(key, value, progress.epoch) for key, value in progress.metrics.items() if key not in logged]

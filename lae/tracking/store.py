@@ -6,11 +6,10 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 import sqlalchemy
 from filelock import FileLock
@@ -20,15 +19,25 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.rest_utils import http_request
 
 from lae.errors import LaeError, cause
-from lae.files import write_then_rename
+from lae.files import write_durably
 from lae.text import without_passwords
-from lae.tracking import names
-from lae.tracking.location import SQLITE, Location
+from lae.tracking import database, names
+from lae.tracking.location import Location
 
 Point = tuple[str, float, int]  # a metric's name, value and step
+LONGEST_TAG = 8000  # MLflow's limit
+
+
+class NoStoreError(LaeError):
+    """Nothing has been stored at this location yet."""
+
+
+class DeletedError(LaeError):
+    """Somebody has deleted the run that was being written to."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class StoredRun:
     params: dict[str, str]
     metrics: dict[str, float]  # the last value of each
     tags: dict[str, str]
+    damage: str = ""  # what is wrong with a finished run's files, once `inspected` has looked
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -53,7 +63,9 @@ class StoredRun:
 
     @property
     def outcome(self) -> str:
-        """finished, diverged, failed or unfinished."""
+        """finished, diverged, failed, unfinished or damaged."""
+        if self.damage:
+            return "damaged"
         if self.status == "FAILED":
             return self.tags.get(names.FAILURE, "failed")
         return "finished" if self.status == "FINISHED" else "unfinished"
@@ -65,57 +77,48 @@ class StoredRun:
 
 
 class Store:
-    def __init__(self, location: Location, create: bool = False) -> None:
+    def __init__(self, location: Location, create: bool = False, read_only: bool = False) -> None:
         self.location = location
-        self.uri = _sqlite_uri(location.database) if location.database else location.uri
+        self.uri = database.sqlite_uri(location.database) if location.database else location.uri
         with self.guard():
-            if location.is_new and not create:
+            if location.is_server:  # MLflow would retry for minutes
+                http_request(get_default_host_creds(location.uri), "/health", "GET", max_retries=0, timeout=5)
+            elif location.is_sql and create:
+                with self.lock():
+                    self._create_unless_there()
+            elif location.is_sql and not self._is_there():
                 remedy = "run a sweep in this folder first, or name the store"
                 if location.state.exists():
                     remedy = "its first sweep is still starting, or was stopped early and must be run again"
-                raise LaeError(f"there is no store at {location}: {remedy}")
-            if location.is_new:
-                self._create_database()
-            self._require_reachable()
+                raise NoStoreError(f"there is no store at {location}: {remedy}")
+            if location.database and location.artifacts and not read_only and os.access(location.database, os.W_OK):
+                database.follow_move(location.database, location.artifacts)
             self.client = MlflowClient(self.uri)
+
+    def _is_there(self) -> bool:
+        return not self.location.is_new and database.holds_a_store(self.location, self.uri)
+
+    def _create_unless_there(self) -> None:
+        if self._is_there():
+            return
+        if self.location.database:
+            database.create_sqlite(self.location.database, self.location.state)
+        else:
+            MlflowClient(self.uri)
 
     @contextmanager
     def guard(self) -> Iterator[None]:
         try:
             yield
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
-            lost = re.search(r"Max retries exceeded|API request to \S+ failed with (timeout )?exception", str(error))
-            reason = "the server does not answer" if lost else without_passwords(cause(error))
-            raise LaeError(f"the store at {self.location} failed: {reason}") from error
+            deleted = re.search(r"run \w+ must be in (the )?'active'|Run with id=\w+ not found", str(error))
+            kind = DeletedError if deleted else LaeError
+            raise kind(f"the store at {self.location} failed: {_reason(error)}") from error
 
     def lock(self, name: str = "store") -> FileLock:
         """Held to create things or take them over, which launches would otherwise race to do."""
         self.location.state.mkdir(parents=True, exist_ok=True)
         return FileLock(self.location.state / f"{name}.lock")
-
-    def _create_database(self) -> None:
-        """Build it aside, then rename: one that is killed amid its migrations never opens again."""
-        assert self.location.database
-        with self.lock():
-            if self.location.is_new:
-                for leftover in self.location.state.glob("draft-*"):
-                    leftover.unlink()
-                draft = self.location.state / f"draft-{os.getpid()}-{time.time_ns()}.db"
-                with _without_syncing():
-                    MlflowClient(_sqlite_uri(draft))
-                with draft.open("r+b") as file:
-                    os.fsync(file.fileno())
-                draft.replace(self.location.database)
-
-    def _require_reachable(self) -> None:
-        """MLflow would retry for minutes, and would add its tables to any SQLite file."""
-        if self.location.database:
-            with closing(sqlite3.connect(self.location.database, timeout=20)) as connection:
-                connection.execute("SELECT 1 FROM experiments, runs LIMIT 1")
-        elif self.location.is_server:
-            http_request(get_default_host_creds(self.location.uri), "/health", "GET", max_retries=0, timeout=5)
-        elif not self.location.uri.startswith("databricks"):
-            sqlalchemy.create_engine(self.location.uri).connect().close()
 
     def experiment(self, name: str) -> str | None:
         with self.guard():
@@ -127,8 +130,7 @@ class Store:
             )
         return found.experiment_id if found else None
 
-    def create_experiment(self, name: str) -> str:
-        artifacts = self.location.artifacts.as_uri() if self.location.artifacts else None
+    def create_experiment(self, name: str, artifacts: str | None) -> str:
         with self.guard():
             return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
@@ -177,7 +179,7 @@ class Store:
                 run.id,
                 [Metric(key, value, now, step) for key, value, step in points],
                 [Param(key, value[:6000]) for key, value in (params or {}).items()],
-                [RunTag(key, value[:5000]) for key, value in (tags or {}).items()],
+                [RunTag(key, value[:LONGEST_TAG]) for key, value in (tags or {}).items()],
                 synchronous=True,
             )
 
@@ -201,9 +203,14 @@ class Store:
             self.client.delete_run(run.id)
 
     def _folder(self, run: StoredRun) -> Path | None:
-        """A run's files beside the database, where they are found even after both were moved."""
-        ours = self.location.artifacts and run.artifact_uri.endswith(f"/mlartifacts/{run.id}/artifacts")
-        return self.location.artifacts / run.id / "artifacts" if ours and self.location.artifacts else None
+        """A run's files, if they are on a disk. Beside SQLite, they are found even in a read-only copy."""
+        if self.location.artifacts and run.artifact_uri.endswith(f"/mlartifacts/{run.id}/artifacts"):
+            return self.location.artifacts / run.id / "artifacts"
+        is_path = run.artifact_uri.startswith(("file:", "/"))
+        return Path(local_file_uri_to_path(run.artifact_uri)) if is_path else None
+
+    def has_on_disk(self, run: StoredRun) -> bool:
+        return self._folder(run) is not None
 
     def _repository(self, run: StoredRun) -> ArtifactRepository:
         return get_artifact_repository(run.artifact_uri, tracking_uri=self.location.uri)
@@ -211,10 +218,10 @@ class Store:
     def write(self, run: StoredRun, files: Mapping[str, bytes]) -> None:
         with self.guard():
             if folder := self._folder(run):
-                _write_all(folder, files)
+                write_durably(folder, files)
                 return
             with tempfile.TemporaryDirectory() as staging:
-                _write_all(Path(staging), files)
+                write_durably(Path(staging), files)
                 self._repository(run).log_artifacts(staging)
 
     def read(self, run: StoredRun, name: str) -> bytes:
@@ -224,11 +231,13 @@ class Store:
             with tempfile.TemporaryDirectory() as staging:
                 return Path(self._repository(run).download_artifacts(name, staging)).read_bytes()
 
-    def list_files(self, run: StoredRun, within: str) -> list[str]:
+    def sizes(self, run: StoredRun, within: str = "") -> dict[str, int | None]:
+        """The size of each file in one of the run's folders, by its name. A server may not tell."""
         with self.guard():
             if folder := self._folder(run):
-                return [f"{within}/{path.name}" for path in sorted(folder.glob(f"{within}/[!.]*"))]
-            return [file.path for file in self._repository(run).list_artifacts(within)]
+                return {path.name: path.stat().st_size for path in (folder / within).glob("[!.]*")}
+            listed = self._repository(run).list_artifacts(within or None)
+            return {Path(file.path).name: file.file_size for file in listed if not file.is_dir}
 
 
 def has_tag(key: str, value: str) -> str:
@@ -236,24 +245,15 @@ def has_tag(key: str, value: str) -> str:
     return f"tags.`{key}` = '{value}'"
 
 
-@contextmanager
-def _without_syncing() -> Iterator[None]:
-    """For a draft. Waiting for the disk after each of MLflow's migrations would double their time."""
-
-    def relax(connection: sqlite3.Connection, _: object) -> None:
-        connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
-
-    sqlalchemy.event.listen(sqlalchemy.Engine, "connect", relax)
-    try:
-        yield
-    finally:
-        sqlalchemy.event.remove(sqlalchemy.Engine, "connect", relax)
-
-
-def _sqlite_uri(path: Path) -> str:
-    return SQLITE + "".join(quote(letter) if letter in "%?" else letter for letter in str(path))
-
-
-def _write_all(folder: Path, files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        write_then_rename(folder / name, content)
+def _reason(error: Exception) -> str:
+    text = str(error)
+    if refusal := re.search(r"SSLError\(.*?(\[SSL.*?) \(_ssl", text):
+        advice = ". Name its certificate in MLFLOW_TRACKING_SERVER_CERT_PATH" if "CERTIFICATE" in text else ""
+        return f"no TLS connection to the server could be made: {refusal[1]}{advice}"
+    if "NameResolutionError" in text:
+        return "no host has that name"
+    if re.search(r"Max retries exceeded|API request to \S+ failed with (timeout )?exception", text):
+        return "the server does not answer"
+    if "got unsupported URI" in text:
+        return "no installed plugin of MLflow's opens an address of this kind"
+    return without_passwords(cause(error))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lae.tracking import names
+from lae.tracking.description import describe
 from lae.tracking.store import Point, Store, StoredRun, has_tag
 
 
@@ -21,15 +22,13 @@ class Summary:
         return hashlib.sha256(repr(self).encode()).hexdigest()[:24]
 
 
-def describe(sweep: StoredRun, paragraphs: Sequence[str] = ()) -> str:
-    """The Markdown on a sweep's page."""
-    link = f"[All the runs of this sweep, reused ones too]({names.experiment_page(sweep.experiment_id, sweep.id)})"
-    command = "\n".join(f"    {line}" for line in sweep.tags[names.COMMAND].splitlines())
-    return "\n\n".join([link, command, *paragraphs])
-
-
 def publish(
-    store: Store, sweep: StoredRun, files: Mapping[str, bytes], findings: Sequence[str], summaries: Sequence[Summary]
+    store: Store,
+    sweep: StoredRun,
+    files: Mapping[str, bytes],
+    findings: Sequence[str],
+    earlier_findings: Sequence[str],
+    summaries: Sequence[Summary],
 ) -> None:
     """Replace what an earlier report wrote. A summary run that has not changed stays."""
     wanted = {summary.digest: summary for summary in summaries}
@@ -43,4 +42,5 @@ def publish(
             store.log(run, summary.points, summary.params)
             store.set_status(run, "FINISHED")
         store.write(sweep, files)
-        store.log(sweep, tags={names.DESCRIPTION: describe(sweep, findings)})
+        # Read again: the user may have typed in it while the report was drawn.
+        store.log(sweep, tags=describe(store.get(sweep.id), findings, earlier_findings))

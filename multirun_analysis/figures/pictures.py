@@ -65,7 +65,7 @@ def projections(runs: Mapping[str, Arrays]) -> Figure:
     pairs = zip(all_axes[::2], all_axes[1::2], strict=True)
     for pair, (name, arrays) in zip(pairs, runs.items(), strict=True):
         labels = arrays["labels"].astype(str)
-        classes, sizes = np.unique(labels, return_counts=True)
+        classes, sizes = np.unique(labels[labels != ""], return_counts=True)
         common = sorted(classes[np.argsort(-sizes, kind="stable")[:MOST_CLASSES]], key=lambda text: (len(text), text))
         for axes, (key, heading) in zip(pair, {"model": name, "pca": "PCA at the same k"}.items(), strict=True):
             codes = arrays[f"projection/{key}"]

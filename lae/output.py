@@ -1,0 +1,90 @@
+"""The files that `lae.apply` writes: a row for each row of the input, and never over a file of the user's."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from platformdirs import user_state_path
+
+from lae.data.source import Source
+from lae.errors import LaeError
+from lae.files import drafted, stamp, write_then_rename
+from lae.text import spreadsheet_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMATS = (".csv", ".parquet", ".npy")
+Chunks = Iterator["pd.DataFrame"]  # indexed by the source's rows, in order
+
+
+def require_free(path: Path) -> None:
+    """Refuse a file that exists, unless `write` made it and nothing has changed it since."""
+    receipt = _receipt(path)
+    if path.exists() and not (receipt.exists() and receipt.read_text() == stamp(path)):
+        raise LaeError(f"--out {path} exists, and is no earlier output of this command: add --overwrite to replace it")
+
+
+def write(path: Path, chunks: Chunks, source: Source) -> None:
+    """In the format of the suffix. A table also gets each row's file name and label, where it has them."""
+    try:
+        with drafted(path) as draft:
+            (_write_array if path.suffix.lower() == ".npy" else _write_table)(draft, chunks, source)
+            source.require_unchanged()
+    except OSError as error:
+        raise LaeError(f"{path} cannot be written: {os.strerror(error.errno) if error.errno else error}") from error
+    with contextlib.suppress(OSError):  # without it, the next call only needs --overwrite
+        write_then_rename(_receipt(path), stamp(path).encode())
+
+
+def _receipt(path: Path) -> Path:
+    return user_state_path("lae") / "outputs" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:24]
+
+
+def _gaps(chunk: "pd.DataFrame", source: Source) -> np.ndarray:
+    """Where in the chunk the input had a row of empty cells."""
+    start = chunk.index[0]
+    stop = start + len(chunk)
+    before = np.array(source.empty_rows, int)
+    inside = (start <= before) & ((before < stop) | (stop == len(source.values)))
+    return before[inside] - start
+
+
+def _write_array(path: Path, chunks: Chunks, source: Source) -> None:
+    """Plain writes, because a mapped file dies of a signal when the disk is full."""
+    first = next(chunks)
+    shape = len(source.values) + len(source.empty_rows), first.shape[1]
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": shape})
+        for chunk in itertools.chain([first], chunks):
+            file.write(np.insert(chunk.to_numpy("<f8"), _gaps(chunk, source), np.nan, axis=0).tobytes())
+
+
+def _write_table(path: Path, chunks: Chunks, source: Source) -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    first = next(chunks)
+    is_csv = path.suffix.lower() == ".csv"
+    text = spreadsheet_text if is_csv else str
+    given = {"file": np.array(source.row_names) if source.row_names else None, "label": source.labels}
+    extras = {name: values for name, values in given.items() if values is not None and name not in first}
+
+    def as_table(chunk: "pd.DataFrame") -> pa.Table:
+        columns = {name: [text(str(value)) for value in values[chunk.index]] for name, values in extras.items()}
+        table = pa.table(columns | {text(name): values.to_numpy() for name, values in chunk.items()})
+        if not source.empty_rows:
+            return table
+        rows = np.insert(np.arange(len(chunk)), _gaps(chunk, source), -1)
+        return table.take(pa.array(rows, mask=rows < 0))
+
+    writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+    with writer(str(path), as_table(first[:1]).schema) as file:
+        for chunk in itertools.chain([first], chunks):
+            file.write_table(as_table(chunk))

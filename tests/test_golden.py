@@ -1,0 +1,63 @@
+"""Stored runs are reused for as long as RESULTS_VERSION stays. These numbers say when it must rise."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, final, planned, request, stored, table, train
+
+from lae.config import built_in_options
+from lae.config.spec import GROUPS
+from lae.sweep.identity import RESULTS_VERSION
+
+GOLDEN = ROOT / "tests" / "golden" / f"version{RESULTS_VERSION}.json"
+SMALL = "dataset=file dataset.path=rows.csv k=3 epochs=3 batch_size=50 dtype=float64"
+GRIDS = [
+    f"{SMALL} architecture=tied,tied_bias,untied,untied_bias,mlp optimizer=adam,sgd",
+    f"{SMALL} architecture=tied,untied_bias objective=l2,nonuniform_l2,nested,rotation",
+    f"{SMALL} architecture=mlp architecture.widths=[5,4] architecture.activation=tanh,gelu,silu,elu,sigmoid",
+    f"{SMALL} architecture=untied init=orthogonal,normal,pca seed=1",
+    f"{SMALL} schedule=constant,warmup_cosine optimizer=adamw",
+    f"{SMALL} schedule=step schedule.step_size=1 optimizer=sgd optimizer.lr=1e-6",
+    f"{SMALL} preprocess=none,standardize batch_size=null",
+    f"{SMALL} preprocess.rescale=false downstream=true preprocess=standardize",
+    f"{SMALL} split.train_rows=6",
+    f"{SMALL} dtype=float32",
+    "dataset=line,curve optimizer=lbfgs optimizer.iterations=2 epochs=1",
+    "k=4 epochs=1 dtype=float64",
+]
+ON_ALL_THE_IMAGES = {"dataset=fashion_mnist", "dataset=kmnist", "split=full70k"}  # test_data.py pins those
+
+
+def measure():
+    """By grid, each run's identity and numbers."""
+    rows = pd.DataFrame(np.round(table(200) * 40, 2)).add_prefix("x")
+    rows.assign(label=np.where(rows["x0"] > 20, "high", "low")).to_csv("rows.csv", index=False)
+    measured = {}
+    for line in GRIDS:
+        measured[line] = []
+        for run, result in zip(planned(line), train(line), strict=True):
+            numbers = {name: value for name, value in final(result).items() if np.ndim(value) == 0}
+            numbers["held-out scores"] = stored(result)["model/held_out_scores"].mean()
+            rounded = {name: float(f"{value:.10g}") for name, value in numbers.items()}
+            measured[line].append({"identity": run.planned.identity, "numbers": rounded})
+    return measured
+
+
+def test_results_and_identities_are_those_of_this_results_version(pytestconfig):
+    measured = measure()
+    if pytestconfig.getoption("--write-golden") and not GOLDEN.exists():
+        GOLDEN.write_text(json.dumps(measured, indent=1) + "\n")
+    advice = "results have changed: raise RESULTS_VERSION, then run pytest --write-golden tests/test_golden.py"
+    for line, runs in json.loads(GOLDEN.read_text()).items():
+        tolerance = 1e-4 if "float32" in line else 1e-7
+        for then, now in zip(runs, measured[line], strict=True):
+            assert now["identity"] == then["identity"], f"{line}: stored runs would no longer be reused"
+            numbers = {name: now["numbers"][name] for name in then["numbers"]}
+            assert numbers == pytest.approx(then["numbers"], rel=tolerance, abs=1e-9), f"{line}: {advice}"
+
+
+def test_every_built_in_option_has_golden_numbers():
+    covered = {f"{group}={spec.choice(group)}" for line in GRIDS for spec in request(line).specs for group in GROUPS}
+    assert covered | ON_ALL_THE_IMAGES == {f"{group}={name}" for group in GROUPS for name in built_in_options(group)}
