@@ -102,7 +102,8 @@ def test_the_closed_form_is_autograds_gradient(shapes, rows):
     assert_stack_matches_autograd(shapes, rows, 11, torch.float64, 1e-12)
 
 
-def test_large_float32_products_are_right_too():
+def test_large_float32_products_are_right_too(monkeypatch):
+    monkeypatch.setattr("lae.engine.products.HAS_WIDE_VECTORS", torch.backends.mkldnn.is_available())
     assert_stack_matches_autograd(
         [(128, True, False), (64, False, True), (1, True, True)], 127, 784, torch.float32, 1e-5
     )

@@ -87,8 +87,9 @@ class StockMlp(nn.Module):
 
 
 @pytest.mark.parametrize("name", ["contractive", "jacobian", "decorrelated", "warmed_up", "Noisy"])
-def test_an_objective_follows_the_plain_loop_on_the_mlp(name):
+def test_an_objective_follows_the_plain_loop_on_the_mlp(name, monkeypatch):
     # Float32 and large enough for the fast product, which has no second derivative.
+    monkeypatch.setattr("lae.engine.products.HAS_WIDE_VECTORS", torch.backends.mkldnn.is_available())
     line = f"{dataset(table(320, 60))} {COMMON} architecture=mlp architecture.activation=tanh {own('objective', name)}"
     optimizer = "optimizer=sgd optimizer.lr=0.05"
     for run in planned(f"{line} {optimizer} batch_size=128,null"):

@@ -109,6 +109,9 @@ def test_the_analysis_imports_no_pytorch():
 
 @pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on PATH")
 def test_in_a_browser(store, folder):
+    with pytest.raises(LaeError):
+        sweep("k=3 epochs=2 init=pca optimizer=sgd optimizer.lr=1e9 tracking.name=wild")
+    [diverged] = runs_of()
     sweep("k=4 epochs=5 seed=0,1")
     sweep("k=4,8 epochs=5 seed=0,1 tracking.name=headline")
     report, port = Report(load()), free_port()
@@ -151,6 +154,12 @@ def test_in_a_browser(store, folder):
         expect(page.get_by_text("decoder/angle_mean_deg").first).to_be_visible()
         expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_attached()
         page.screenshot(path=shots / "chart.png")
+
+        page.goto(f"{url.partition('#')[0]}#/experiments/1/runs/{diverged.info.run_id}")
+        page.get_by_role("tab", name="Model metrics").click()
+        expect(page.get_by_text("diverged/loss_train").first).to_be_visible()
+        expect(page.get_by_text("decoder/angle_mean_deg")).to_have_count(0)
+        page.screenshot(path=shots / "diverged.png")
         browser.close()
 
         ui.send_signal(signal.SIGTERM)

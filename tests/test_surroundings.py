@@ -15,6 +15,7 @@ from lae.text import without_passwords
 LIKE_WINDOWS = """
 import functools, multiprocessing, os, psutil, signal, socket
 multiprocessing.get_all_start_methods = lambda: ["spawn"]
+multiprocessing.context._default_context._default_context = multiprocessing.get_context("spawn")
 del multiprocessing.context._concrete_contexts["forkserver"], multiprocessing.context._concrete_contexts["fork"]
 socket.socketpair = functools.partial(socket.socketpair, socket.AF_UNIX)  # stands in for a named pipe
 del os.fork, signal.SIGHUP, socket.AF_UNIX

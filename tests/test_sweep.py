@@ -122,6 +122,7 @@ def test_divergence_is_reported_and_remembered(store, capsys):
     with pytest.raises(LaeError, match="1 of 3 runs did not finish"):  # an earlier divergence stops nothing
         sweep(f"{line},0.02 fail_fast=true")
     for run in runs_of():
+        assert run.data.metrics.pop("diverged/loss_train", 0) < 1e300
         values = np.array(list(run.data.metrics.values()))
         assert (np.abs(values) < 1e300).all() if run.info.status == "FINISHED" else np.isnan(values).all()
 

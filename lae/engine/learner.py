@@ -62,12 +62,14 @@ class Learner:
         device = self.spec.device
         try:
             weights, of_optimizer, kept = torch.load(io.BytesIO(state), map_location=device, weights_only=True)
-        except Exception as error:  # damaged bytes can make it raise almost anything
+            self.model.load_state_dict(weights)
+            self.optimizer = self._optimizer(of_optimizer)
+            for owner, saved in zip(self._users_objects(), kept, strict=True):
+                attributes.restore(owner, saved, device)
+        except (MemoryError, torch.OutOfMemoryError):  # the checkpoint is sound, and worth keeping
+            raise
+        except Exception as error:  # damaged bytes can make these raise almost anything
             raise UnreadableStateError from error
-        self.model.load_state_dict(weights)
-        self.optimizer = self._optimizer(of_optimizer)
-        for owner, saved in zip(self._users_objects(), kept, strict=True):
-            attributes.restore(owner, saved, device)
 
     def _users_objects(self) -> list[Any]:
         return [self.model, self.loss] if self.spec.is_custom else []

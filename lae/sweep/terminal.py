@@ -71,8 +71,8 @@ class Terminal:
         for run in runs:
             configurations[run.planned.tags[names.CONFIGURATION]].append(run)
         varied = [key for key in factors.varying([run.spec.params for run in runs]) if key not in SEEDS] or ["k"]
-        shown = [key for key in COLUMNS if any(key in outcome.metrics for outcome in outcomes.values())]
-        metrics = (outcome.metrics for outcome in outcomes.values())
+        metrics = [outcome.metrics for outcome in outcomes.values() if outcome.status == "finished"]
+        shown = [key for key in COLUMNS if any(key in result for result in metrics)]
         if all(own.get("encoder/angle_mean_deg") == own.get("decoder/angle_mean_deg") for own in metrics):
             shown = [key for key in shown if not key.startswith("encoder/")]
         table = Table(*varied, "n", *(COLUMNS[key][0] for key in shown), box=box.SIMPLE_HEAD, pad_edge=False)

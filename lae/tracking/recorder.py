@@ -108,6 +108,7 @@ class Recorder:
         tags = {names.FAILURE: progress.status, names.ERROR: progress.error} if progress.error else {}
         if ended:
             files |= progress.files | {names.HISTORY: to_npz(progress.history)}
+        if progress.status == "finished":
             tags[names.SIZES] = json.dumps({name: len(content) for name, content in files.items()})
 
         store.log(run, _new_points(progress, self._logged[identity]), params, tags)
@@ -145,11 +146,13 @@ class Recorder:
 
 def _new_points(progress: Progress, logged: dict[str, set[int]]) -> list[Point]:
     """The points whose steps are not yet in `logged`, to which they are added."""
+    curves = {key: values.tolist() for key, values in progress.curves().items()}
+    if progress.status == "diverged" and curves:
+        # MLflow shows a metric's last value as the result, and sorts NaN last. A run's page hides such metrics.
+        losses = curves["loss/train"]
+        curves = {key: [*values, math.nan] for key, values in curves.items()} | {"diverged/loss_train": losses}
     points = []
-    for key, curve in progress.curves().items():
-        values = curve.tolist()
-        if progress.status == "diverged":  # MLflow shows a metric's last value as the result, and sorts NaN last
-            values.append(math.nan)
+    for key, values in curves.items():
         steps = logged.setdefault(key, set())
         points += [(key, value, step) for step, value in enumerate(values) if step not in steps]
         steps.update(range(len(values)))
