@@ -157,7 +157,7 @@ def test_in_a_browser(store, folder):
 
         page.goto(f"{url.partition('#')[0]}#/experiments/1/runs/{diverged.info.run_id}")
         page.get_by_role("tab", name="Model metrics").click()
-        expect(page.get_by_text("diverged/loss_train").first).to_be_visible()
+        expect(page.get_by_text("loss_train").first).to_be_visible()
         expect(page.get_by_text("decoder/angle_mean_deg")).to_have_count(0)
         page.screenshot(path=shots / "diverged.png")
         browser.close()

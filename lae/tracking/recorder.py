@@ -91,27 +91,31 @@ class Recorder:
     def _record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> str:
         """The status comes last, so a FINISHED run is whole."""
         store, identity = self.store, planned.identity
-        if identity not in self._open:
-            tags = planned.tags | self._tags | self._child_tags()
-            self._open[identity] = store.create(self.experiment_id, "run", planned.name, tags)
-        run = self._open[identity]
-        files = {}
-        params = {}
-        if identity not in self._logged:
-            self._logged[identity] = store.logged_steps(run)
-            params = {key: value for key, value in (planned.params | progress.params).items() if key not in run.params}
-            for key in {names.FAILURE, names.ERROR} & run.tags.keys():
-                store.untag(run, key)
         ended = progress.status != "unfinished"
-        if params or ended:
+        files = {}
+        if ended or identity not in self._logged:
             files[names.CONFIG] = yaml.safe_dump(config, sort_keys=False).encode()
-        tags = {names.FAILURE: progress.status, names.ERROR: progress.error} if progress.error else {}
         if ended:
             files |= progress.files | {names.HISTORY: to_npz(progress.history)}
+        tags = {names.FAILURE: progress.status, names.ERROR: progress.error} if progress.error else {}
         if progress.status == "finished":
             tags[names.SIZES] = json.dumps({name: len(content) for name, content in files.items()})
 
+        run = self._open.get(identity)
+        if run is None:
+            run = store.create(
+                self.experiment_id, "run", planned.name, planned.tags | self._child_tags() | self._tags | tags
+            )
+            self._open[identity] = run
+            self._logged[identity] = {}
+            tags = {}  # they cost a query less this way
+        elif identity not in self._logged:  # an earlier launch began it
+            self._logged[identity] = store.logged_steps(run)
+            for key in {names.FAILURE, names.ERROR} & run.tags.keys():
+                store.untag(run, key)
+        params = {key: value for key, value in (planned.params | progress.params).items() if key not in run.params}
         store.log(run, _new_points(progress, self._logged[identity]), params, tags)
+        run.params.update(params)
         if files:
             store.write(run, files)
         if ended:
