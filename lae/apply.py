@@ -12,7 +12,7 @@ from lae.config import FALSE_ALARM
 from lae.data.files import File
 from lae.data.source import Source, spans
 from lae.errors import LaeError, exit_on_error
-from lae.sweep.interrupts import Interrupts
+from lae.interrupts import Interrupts
 from lae.text import abridged
 from lae.tracking.location import STORE_HELP
 

@@ -12,8 +12,8 @@ import numpy as np
 from platformdirs import user_state_path
 
 from lae.data.source import Source
+from lae.disk import drafted, stamp, write_then_rename
 from lae.errors import LaeError
-from lae.files import drafted, stamp, write_then_rename
 from lae.text import spreadsheet_text
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lae.config import CONFIG_DIR
 from lae.errors import LaeError, cause, exit_on_error
-from lae.sweep import fork_server
+from lae.runner import fork_server
 from lae.text import without_passwords
 from lae.tracking.location import UNMASKED_URI
 
@@ -21,7 +21,7 @@ NEEDS_NO_WORKERS = ("-h", "--help", "dry_run=", "compute.scheduler=", "hydra/")
 @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name="config")
 def main(config: DictConfig) -> float | None:
     """Train one run, and return its test error for a sweeper to minimise."""
-    from lae.sweep.entry import run_job
+    from lae.cli.entry import run_job
 
     return run_job(config)
 
@@ -53,7 +53,7 @@ if __name__ == "__main__":
                 fork_server.start()  # a head start, while Hydra composes
             main()
         except HydraException as error:
-            from lae.sweep.typos import explain
+            from lae.cli.typos import explain
 
             raise LaeError(explain(error)) from None
         except OmegaConfBaseException as error:  # in Hydra's own part of the config

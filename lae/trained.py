@@ -14,6 +14,7 @@ import torch
 import yaml
 from numpy.typing import ArrayLike
 
+from lae.checkpoint import Arrays, from_npz, section
 from lae.config import FALSE_ALARM
 from lae.config import options as o
 from lae.config.parse import arguments_of, built_in_targets, parse_option
@@ -23,7 +24,6 @@ from lae.data.source import Source, spans
 from lae.engine import models
 from lae.engine.codec import Codec, precision, rebuild, signature
 from lae.errors import LaeError, cause
-from lae.progress import Arrays, from_npz, section
 from lae.tracking import names
 from lae.tracking.damage import inspected
 from lae.tracking.location import Location

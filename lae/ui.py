@@ -10,7 +10,7 @@ import time
 import webbrowser
 
 from lae.errors import LaeError, exit_on_error
-from lae.sweep.interrupts import Interrupts
+from lae.interrupts import Interrupts
 from lae.text import without_passwords
 from lae.tracking import names
 from lae.tracking.location import STORE_HELP, Location

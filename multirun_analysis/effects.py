@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse, stats
 from scipy.sparse.linalg import lsqr
 
-from lae.config.factors import label
+from lae.factors import label
 from multirun_analysis.load import Results
 from multirun_analysis.metrics import higher_is_better
 from multirun_analysis.statistics import half_width, seed_names

@@ -10,16 +10,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from lae.config import factors as factor_rules
+from lae import factors as factor_rules
+from lae.checkpoint import Arrays, Progress, from_npz
 from lae.config.spec import DIVISOR, SEEDS
 from lae.errors import LaeError
-from lae.progress import Arrays, Progress, from_npz
 from lae.tracking import names
 from lae.tracking.damage import inspected
 from lae.tracking.earlier import counting
 from lae.tracking.location import Location
+from lae.tracking.manifest import Planned, read_plan
 from lae.tracking.people import mine, user_name
-from lae.tracking.plan import Planned, read_plan
 from lae.tracking.store import Store, StoredRun, has_tag
 from multirun_analysis.metrics import TITLES
 

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from lae.files import write_then_rename
+from lae.disk import write_then_rename
 from lae.text import abridged
 from lae.tracking import names
 from lae.tracking.store import Store, StoredRun

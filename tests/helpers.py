@@ -17,12 +17,12 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 from threadpoolctl import threadpool_limits
 
+from lae import grid
+from lae.checkpoint import Progress, from_npz
+from lae.cli.launch import launch
 from lae.config import CONFIG_DIR
 from lae.engine.loop import advance
-from lae.progress import Progress, from_npz
-from lae.sweep import grid
-from lae.sweep.launch import launch
-from lae.sweep.plan import plan
+from lae.runner.plan import plan
 
 # As in a worker: the tests run side by side, and threads would only wait for each other.
 torch.set_num_threads(1)

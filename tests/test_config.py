@@ -6,11 +6,11 @@ from helpers import ROOT, cli, composer, dataset, final, planned, request, train
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from lae.config import factors
+from lae import factors, grid
+from lae.checkpoint import Progress
 from lae.engine.loop import advance
 from lae.errors import LaeError
-from lae.progress import Progress
-from lae.sweep import grid, packing
+from lae.runner import packing
 
 PRESETS = sorted(path.stem for path in (ROOT / "conf/experiment").glob("*.yaml"))
 

@@ -29,7 +29,7 @@ from lae.errors import LaeError
 )
 def test_pca_errors_are_the_published_ones(split, published):
     runs = planned(f"split={split} k=8,32,64,128")
-    assert [run.data.pca_losses(run.spec.k)["pca/loss_test"] for run in runs] == pytest.approx(published, abs=1e-8)
+    assert [run.data.pca_error("test", run.spec.k) for run in runs] == pytest.approx(published, abs=1e-8)
 
 
 @needs_mnist
@@ -71,7 +71,7 @@ def test_pca_against_scikit_learn(shape, preprocess):
     )
     np.testing.assert_allclose(data.pca.axes[:, :4], oracle.components_.T, atol=1e-10)
     errors = [np.mean((rows - oracle.inverse_transform(oracle.transform(rows))) ** 2) for rows in (train, test)]
-    assert list(data.pca_losses(4).values()) == pytest.approx(errors, rel=1e-10)
+    assert [data.pca_error(part, 4) for part in ("train", "test")] == pytest.approx(errors, rel=1e-10)
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(2.0**30, 1), (0, 2.0**-40), (0, 2.0**40)])

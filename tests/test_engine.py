@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from lae.checkpoint import Progress
 from lae.config import schedules
 from lae.engine import batches
 from lae.engine.loop import advance
 from lae.engine.models import FastLayer, Linear, Mlp
 from lae.engine.stack import Stack
 from lae.geometry import principal_angles
-from lae.progress import Progress
 
 LINEAR = "tied,tied_bias,untied,untied_bias"
 OPTIMIZERS = {

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from helpers import assert_whole, background, checkpoints, cli, dataset, runs_of, sweep, wait_for
 
-from lae.sweep.interrupts import Interrupted, Interrupts
+from lae.interrupts import Interrupted, Interrupts
 
 FAULTS = [  # every run of the tests takes the first five
     ("launcher", signal.SIGINT),

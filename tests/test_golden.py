@@ -9,7 +9,7 @@ from helpers import ROOT, final, planned, request, stored, table, train
 
 from lae.config import built_in_options
 from lae.config.spec import GROUPS
-from lae.sweep.identity import RESULTS_VERSION
+from lae.runner.identity import RESULTS_VERSION
 
 GOLDEN = ROOT / "tests" / "golden" / f"version{RESULTS_VERSION}.json"
 SMALL = "dataset=file dataset.path=rows.csv k=3 epochs=3 batch_size=50 dtype=float64"

@@ -57,7 +57,7 @@ def test_files_saved_over_during_a_sweep_do_not_reach_it(store):
 
 def test_a_mapped_file_that_is_saved_over_stops_the_sweep(store, monkeypatch):
     from lae.data import files
-    from lae.sweep.terminal import Terminal
+    from lae.terminal import Terminal
 
     def say(_, *lines):
         if any("to train" in line for line in lines):

@@ -10,10 +10,10 @@ import torch
 from helpers import dataset, final, planned, stored, sweep, table, train
 from torch import nn
 
+from lae.checkpoint import Progress
 from lae.engine import batches
 from lae.engine.loop import advance
 from lae.errors import LaeError
-from lae.progress import Progress
 from lae.trained import load_run
 
 OPTIMIZERS = {

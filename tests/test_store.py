@@ -15,9 +15,9 @@ import pytest
 from helpers import ROOT, assert_whole, checkpoints, cli, client, dataset, planned, runs_of, sweep, table, train
 
 from lae import apply
+from lae.checkpoint import Progress, from_npz, to_npz
 from lae.errors import LaeError
-from lae.progress import Progress, from_npz, to_npz
-from lae.sweep.identity import digest
+from lae.runner.identity import digest
 from lae.tracking.recorder import Recorder
 from lae.trained import load_run
 from multirun_analysis import list_sweeps, load

@@ -70,7 +70,7 @@ def test_memory_does_not_grow_with_the_split_seeds(store):
 def test_datasets_that_wait_their_turn_give_the_same_runs(store, monkeypatch):
     line = f"{dataset(table() * 100)} split.seed=0,1,2 epochs=2 dtype=float64"
     with monkeypatch.context() as patch:
-        patch.setattr("lae.sweep.plan.KEPT_BYTES", 0)
+        patch.setattr("lae.runner.plan.KEPT_BYTES", 0)
         sweep(line)
         with pytest.raises(LaeError, match="so k is 1 to 8"):
             planned(f"{line} k=9")

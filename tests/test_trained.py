@@ -11,9 +11,9 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import train_test_split
 
 from lae import apply
+from lae.checkpoint import Progress, from_npz
 from lae.engine import models
 from lae.errors import LaeError
-from lae.progress import Progress, from_npz
 from lae.trained import TrainedRun, load_run
 
 LINE = "dataset=line optimizer.lr=0.03 epochs=1000 batch_size=null"

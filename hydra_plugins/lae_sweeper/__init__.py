@@ -24,7 +24,7 @@ class GridSweeper(Sweeper):
         self._launch = hydra_context, task_function, config
 
     def sweep(self, arguments: list[str]) -> None:
-        from lae.sweep.entry import run_grid
+        from lae.cli.entry import run_grid
 
         run_grid(*self._launch, arguments)
 

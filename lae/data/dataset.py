@@ -42,11 +42,9 @@ class Dataset:
         """A row's squared error as it is reported: for one feature, in the data's units."""
         return max(float(squared_error), 0.0) * self.unit**2 / self.train.features
 
-    def pca_losses(self, k: int) -> dict[str, float]:
-        return {
-            "pca/loss_train": self.per_feature(self.pca.eigenvalues[k:].sum()),
-            "pca/loss_test": self.per_feature(self.test_error_by_k[k]),
-        }
+    def pca_error(self, part: str, k: int) -> float:
+        """PCA's mean squared error per feature on the "train" or the "test" rows, in the data's units."""
+        return self.per_feature(self.pca.eigenvalues[k:].sum() if part == "train" else self.test_error_by_k[k])
 
     def require_rank(self, k: int) -> None:
         if k > self.pca.rank:

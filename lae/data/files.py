@@ -12,8 +12,8 @@ import numpy as np
 
 from lae.data.columns import LABEL_NAMES, Wanted, describe
 from lae.data.source import IN_MEMORY_BYTES, Mapped, Source, collect, spans
+from lae.disk import scratch_folder, stamp
 from lae.errors import LaeError, cause
-from lae.files import scratch_folder, stamp
 from lae.text import abridged
 
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lae.disk import scratch_folder, stamp
 from lae.errors import LaeError
-from lae.files import scratch_folder, stamp
 
 IN_MEMORY_BYTES = 400_000_000  # larger arrays are streamed from a file
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from lae.checkpoint import Arrays, section
 from lae.config import options as o
 from lae.engine import attributes, models
 from lae.engine.models import Autoencoder
 from lae.engine.randomness import seeded
-from lae.progress import Arrays, section
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lae.checkpoint import Progress, Status
 from lae.config import options as o
 from lae.config.rates import first_rate, on_users_numbers
 from lae.config.spec import DIVISOR, RunSpec
@@ -17,7 +18,6 @@ from lae.engine.batches import Batch, Tensors
 from lae.engine.optimizers import FirstOrder, Lbfgs, OneByOne
 from lae.engine.randomness import seed_all
 from lae.errors import LaeError
-from lae.progress import Progress, Status
 from lae.text import as_number
 
 BLOWN_UP = 1000  # a final loss this many times the first one and the data's variance has diverged, though finite

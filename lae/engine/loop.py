@@ -14,6 +14,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from lae.checkpoint import Progress
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.engine.batches import Tensors
@@ -22,7 +23,6 @@ from lae.engine.optimizers import FirstOrder, Lbfgs
 from lae.engine.randomness import seed_all
 from lae.engine.stack import Stack
 from lae.errors import LaeError, cause
-from lae.progress import Progress
 
 _tensors = lru_cache(maxsize=1)(Tensors)
 

@@ -9,14 +9,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lae import axes
+from lae.checkpoint import DIAGNOSTICS, MODEL, PICTURE, to_npz
 from lae.config import options as o
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
-from lae.engine import measure, pictures, scatter
+from lae.engine import measure, scatter, thumbnail
 from lae.engine.codec import Codec, call, rebuild, signature, to_arrays
 from lae.engine.models import Autoencoder, pca_model
 from lae.geometry import principal_angles
-from lae.progress import DIAGNOSTICS, MODEL, PICTURE, to_npz
 
 CALIBRATION_ROWS = 20_000  # held-out rows whose scores are kept, to set thresholds by
 HIGH_VARIANCE_SHARE = 0.99  # the directions beyond those that hold this much are the low-variance ones
@@ -48,7 +48,7 @@ def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str
     stored["signature"] = signature(model, features)
     codec = _with_code_moments(model, data, spec.is_linear)
     pca, pca_scores = _pca(data, spec.k)
-    metrics = data.pca_losses(spec.k)
+    metrics = {f"pca/loss_{part}": data.pca_error(part, spec.k) for part in ("train", "test")}
     arrays: dict[str, Any] = {
         "eigenvalues": data.pca.eigenvalues * data.unit**2,
         "code_covariance": codec.code_covariance * data.unit**2,
@@ -75,7 +75,7 @@ def conclude(spec: RunSpec, model: Autoencoder, data: Dataset) -> tuple[dict[str
     return metrics, {
         MODEL: to_npz(stored),
         DIAGNOSTICS: to_npz(arrays),
-        PICTURE: pictures.reconstructions(data, [codec, pca]),
+        PICTURE: thumbnail.reconstructions(data, [codec, pca]),
     }
 
 

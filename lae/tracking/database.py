@@ -14,8 +14,8 @@ import sqlalchemy
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from lae.disk import sync_file, sync_folder
 from lae.errors import LaeError
-from lae.files import sync_file, sync_folder
 from lae.text import without_passwords
 from lae.tracking import names
 from lae.tracking.location import SQLITE, Location

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from lae.tracking import names
 from lae.tracking.damage import inspected
-from lae.tracking.plan import Planned
+from lae.tracking.manifest import Planned
 from lae.tracking.store import Store, StoredRun, has_tag
 
 

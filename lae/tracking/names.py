@@ -2,7 +2,7 @@
 
 from urllib.parse import quote, urlencode
 
-from lae import progress
+from lae import checkpoint
 
 FORMAT_VERSION = 1
 
@@ -28,7 +28,7 @@ USER = "mlflow.user"
 
 CONFIG = "config.yaml"
 HISTORY = "history.npz"
-MODEL, DIAGNOSTICS, PICTURE = progress.MODEL, progress.DIAGNOSTICS, progress.PICTURE
+MODEL, DIAGNOSTICS, PICTURE = checkpoint.MODEL, checkpoint.DIAGNOSTICS, checkpoint.PICTURE
 RUN_FILES = (CONFIG, HISTORY, MODEL, DIAGNOSTICS, PICTURE)  # of a finished run
 PLANS = "plans"
 

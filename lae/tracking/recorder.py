@@ -8,14 +8,14 @@ from typing import Any
 
 import yaml
 
+from lae.checkpoint import Progress, to_npz
 from lae.errors import LaeError
-from lae.progress import Progress, to_npz
 from lae.tracking import names
 from lae.tracking.description import describe
 from lae.tracking.earlier import find_earlier
 from lae.tracking.liveness import Owner, mend
+from lae.tracking.manifest import Planned, write_plan
 from lae.tracking.people import user_name
-from lae.tracking.plan import Planned, write_plan
 from lae.tracking.store import DeletedError, Point, Store, StoredRun, has_tag
 
 

@@ -22,8 +22,8 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.rest_utils import http_request
 
+from lae.disk import write_durably
 from lae.errors import LaeError, cause
-from lae.files import write_durably
 from lae.text import without_passwords
 from lae.tracking import database, names
 from lae.tracking.location import Location

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lae.axes import directions
-from lae.progress import Arrays
+from lae.checkpoint import Arrays
 from multirun_analysis.figures import style
 
 DIVERGING = "RdBu_r"

@@ -14,7 +14,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lae.config import factors
+from lae import factors
 
 T = TypeVar("T")
 # Okabe and Ito's colours, which the colour-blind can tell apart. Black is kept for PCA.

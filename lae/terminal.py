@@ -14,11 +14,11 @@ from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 from rich.table import Table
 
-from lae.config import factors
+from lae import factors
+from lae.checkpoint import Progress
 from lae.config.spec import SEEDS
-from lae.progress import Progress
-from lae.sweep import packing
-from lae.sweep.plan import Run
+from lae.runner import packing
+from lae.runner.plan import Run
 from lae.text import counted, without_passwords
 from lae.tracking import names
 from lae.tracking.location import Location

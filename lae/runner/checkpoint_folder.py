@@ -4,11 +4,11 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from lae.checkpoint import Progress
+from lae.disk import write_durably
 from lae.errors import LaeError
-from lae.files import write_durably
-from lae.progress import Progress
-from lae.sweep.identity import digest
-from lae.sweep.plan import Run
+from lae.runner.identity import digest
+from lae.runner.plan import Run
 
 
 class Checkpoints:

@@ -18,10 +18,10 @@ from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from lae.cli.launch import Request
 from lae.config.parse import parse
 from lae.config.spec import GROUPS, RunSpec, Settings, as_typed
 from lae.errors import LaeError, cause
-from lae.sweep.launch import Request
 from lae.text import without_passwords
 
 MAX_RUNS = 20_000

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lae.progress import Progress
-from lae.sweep.checkpoints import Checkpoints
-from lae.sweep.packing import Pack, groups
-from lae.sweep.plan import Run
-from lae.sweep.workers import Slice, Worker, WorkerLostError
+from lae.checkpoint import Progress
+from lae.runner.checkpoint_folder import Checkpoints
+from lae.runner.packing import Pack, groups
+from lae.runner.plan import Run
+from lae.runner.workers import Slice, Worker, WorkerLostError
 
 ATTEMPTS = 3
 STATE_BYTES_PER_SECOND = 10_000_000  # a larger state gets a longer slice, so that saving it stays a small share

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from lae.checkpoint import Progress
 from lae.data.recipe import Recipe
 from lae.errors import LaeError, cause
-from lae.progress import Progress
-from lae.sweep.workers import Slice, WorkerLostError, advance_here
+from lae.runner.workers import Slice, WorkerLostError, advance_here
 
 try:
     import distributed

@@ -14,11 +14,11 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Protocol, Self
 
 from lae import usercode
+from lae.checkpoint import Progress
 from lae.config.spec import RunSpec
 from lae.data.recipe import Recipe
 from lae.errors import LaeError, cause
-from lae.progress import Progress
-from lae.sweep.identity import RESULTS_VERSION, users_modules
+from lae.runner.identity import RESULTS_VERSION, users_modules
 
 
 @dataclass(frozen=True)

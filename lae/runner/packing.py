@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
+from lae.checkpoint import Progress
 from lae.config import options as o
 from lae.data.source import IN_MEMORY_BYTES
 from lae.memory import available_memory, require_memory
-from lae.progress import Progress
-from lae.sweep.plan import Run
+from lae.runner.plan import Run
 
 Pack = list[tuple[Run, Progress]]
 WIDEST_STACK = 256  # rows of weights; wider products are no faster, and fall out of the processor's cache

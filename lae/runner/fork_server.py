@@ -16,7 +16,7 @@ def start() -> str:
         return ""
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload(["lae.sweep.preload"])
+    forkserver.set_forkserver_preload(["lae.runner.preload"])
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so that Ctrl-C cannot land in its imports
     try:
         forkserver.ensure_running()

@@ -4,7 +4,7 @@ import gc
 import importlib
 
 gc.disable()  # collecting during the imports takes a fifth of their time, and frees nothing
-for _module in ("lae.engine.loop", "lae.sweep.workers", "PIL.PngImagePlugin", "threadpoolctl", "hydra"):
+for _module in ("lae.engine.loop", "lae.runner.workers", "PIL.PngImagePlugin", "threadpoolctl", "hydra"):
     importlib.import_module(_module)
 gc.freeze()
 gc.enable()

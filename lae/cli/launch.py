@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from joblib import cpu_count
 
+from lae.checkpoint import Progress
 from lae.config.spec import RunSpec, Settings
 from lae.errors import LaeError
-from lae.progress import Progress
-from lae.sweep import fork_server, packing, workers
-from lae.sweep.checkpoints import Checkpoints
-from lae.sweep.dispatch import Dispatcher
-from lae.sweep.identity import digest
-from lae.sweep.interrupts import Interrupted, Interrupts
-from lae.sweep.plan import Run, notes, plan, require_devices
-from lae.sweep.terminal import Meter, Outcome, Terminal
-from lae.sweep.versions import versions
+from lae.interrupts import Interrupted, Interrupts
+from lae.runner import fork_server, packing, workers
+from lae.runner.checkpoint_folder import Checkpoints
+from lae.runner.dispatch import Dispatcher
+from lae.runner.identity import digest
+from lae.runner.plan import Run, notes, plan, require_devices
+from lae.runner.versions import versions
+from lae.terminal import Meter, Outcome, Terminal
 from lae.text import counted
 from lae.tracking import names
 from lae.tracking.location import Location
@@ -69,7 +69,7 @@ class _Launch:
         if self.settings.dry_run:
             return
         if compute.scheduler:
-            from lae.sweep.cluster import Cluster
+            from lae.runner.cluster import Cluster
 
             self.cluster = Cluster(compute.scheduler, self.terminal.say)
             cleanup.callback(self.cluster.stop)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lae.config import factors
+from lae import factors
 from lae.config.rates import first_rate, on_users_numbers
 from lae.config.schedules import Cosine
 from lae.config.spec import RunSpec
@@ -16,9 +16,9 @@ from lae.data.recipe import Recipe, read
 from lae.data.splits import Split
 from lae.errors import LaeError
 from lae.memory import require_memory
-from lae.sweep.identity import identify
+from lae.runner.identity import identify
 from lae.text import abridged
-from lae.tracking.plan import Planned
+from lae.tracking.manifest import Planned
 
 KEPT_BYTES = 100_000_000  # of prepared datasets; past it, workers prepare each further one when its turn comes
 

@@ -12,11 +12,11 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
+from lae import grid
+from lae.cli.launch import Request, launch
 from lae.errors import LaeError
-from lae.sweep import grid
-from lae.sweep.identity import digest
-from lae.sweep.launch import Request, launch
-from lae.sweep.plan import plan
+from lae.runner.identity import digest
+from lae.runner.plan import plan
 
 BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 

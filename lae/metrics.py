@@ -1,0 +1,231 @@
+"""Every metric, declared once: its name in MLflow, how it is measured, and how a report shows it.
+
+To add one, write one more `declare`. Its function takes a `Snapshot` of a run and returns a number, or None where the
+metric does not apply. It is then logged, summarised over seeds and shown in the report.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from lae import axes
+
+if TYPE_CHECKING:
+    from lae.engine.snapshot import Snapshot
+
+Measure = Callable[["Snapshot"], float | np.floating | None]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """What is known of one metric."""
+
+    name: str
+    title: str  # in reports
+    measure: Measure
+    each_epoch: bool = False  # if not, it is measured once, on the finished model
+    needs_subspace: bool = True  # which a nonlinear model lacks
+    higher_is_better: bool = False  # such a metric is drawn on a linear axis, and the others on a logarithmic one
+    ceiling: float = np.inf  # the most that it can be
+    floor: str = ""  # the metric that says what it would reach at the model's own optimum, or at PCA's
+    table: Literal["summary", "axes", ""] = "summary"  # the report's table that always shows it
+    column: tuple[str, str] | None = None  # its heading and number format in the terminal's table
+
+
+METRICS: dict[str, Metric] = {}  # by name, in the order of a report's rows
+
+
+def declare(name: str, title: str, measure: Measure, **details: Any) -> str:
+    """Add a metric, with any of `Metric`'s other fields, and return its name."""
+    METRICS[name] = Metric(name, title, measure, **details)
+    return name
+
+
+def title(name: str) -> str:
+    """What a report calls the metric. An undeclared one goes by its name."""
+    return METRICS[name].title if name in METRICS else name
+
+
+def higher_is_better(name: str) -> bool:
+    """Whether the best run is the one with the highest value."""
+    return name in METRICS and METRICS[name].higher_is_better
+
+
+def _mean_degrees(angles: np.ndarray | None) -> float | None:
+    return None if angles is None else np.degrees(angles.mean())
+
+
+def _largest_degrees(angles: np.ndarray | None) -> float | None:
+    return None if angles is None else np.degrees(angles.max())
+
+
+def _geodesic(angles: np.ndarray | None) -> float | None:
+    return None if angles is None else float(np.linalg.norm(angles))
+
+
+# Errors: mean squares per feature, in the data's units.
+_ERROR = {"needs_subspace": False, "table": ""}
+TRAIN_ERROR = declare(
+    "loss/train", "training error", lambda run: run.errors["train"], each_epoch=True, floor="pca/loss_train", **_ERROR
+)
+TEST_ERROR = declare(
+    "loss/test",
+    "test error",
+    lambda run: run.errors["test"],
+    each_epoch=True,
+    floor="pca/loss_test",
+    column=("test error", ".6g"),
+    **_ERROR,
+)
+PCA_TRAIN_ERROR = declare(
+    "pca/loss_train", "PCA's training error", lambda run: run.data.pca_error("train", run.spec.k), **_ERROR
+)
+PCA_TEST_ERROR = declare(
+    "pca/loss_test",
+    "PCA's test error",
+    lambda run: run.data.pca_error("test", run.spec.k),
+    column=("PCA's", ".6g"),
+    **_ERROR,
+)
+
+# The subspace: principal angles to that of PCA's top k axes.
+_MEAN = {"each_epoch": True, "ceiling": 90, "floor": "floor/angle_mean_deg"}
+_LARGEST = {"each_epoch": True, "ceiling": 90, "floor": "floor/angle_max_deg"}
+_DISTANCE = {"each_epoch": True, "floor": "floor/grassmann"}
+MEAN_ANGLE = declare(
+    "decoder/angle_mean_deg",
+    "mean angle (°)",
+    lambda run: _mean_degrees(run.decoder_angles),
+    table="",
+    column=("mean angle°", ".3g"),
+    **_MEAN,
+)
+LARGEST_ANGLE = declare(
+    "decoder/angle_max_deg",
+    "largest angle (°)",
+    lambda run: _largest_degrees(run.decoder_angles),
+    column=("max angle°", ".3g"),
+    **_LARGEST,
+)
+GRASSMANN = declare("decoder/grassmann", "Grassmann distance", lambda run: _geodesic(run.decoder_angles), **_DISTANCE)
+ENCODER_MEAN_ANGLE = declare(
+    "encoder/angle_mean_deg",
+    "encoder's mean angle (°)",
+    lambda run: _mean_degrees(run.encoder_angles),
+    table="",
+    column=("encoder's mean°", ".3g"),
+    **_MEAN,
+)
+declare(
+    "encoder/angle_max_deg",
+    "encoder's largest angle (°)",
+    lambda run: _largest_degrees(run.encoder_angles),
+    table="",
+    **_LARGEST,
+)
+declare(
+    "encoder/grassmann",
+    "encoder's Grassmann distance",
+    lambda run: _geodesic(run.encoder_angles),
+    table="",
+    **_DISTANCE,
+)
+MEAN_ANGLE_FLOOR = declare(
+    "floor/angle_mean_deg", "floor of the mean angle (°)", lambda run: _mean_degrees(run.floor_angles), table=""
+)
+
+# A classifier's accuracy on the test rows, with downstream=true.
+_ACCURACY = {"needs_subspace": False, "higher_is_better": True, "ceiling": 1}
+ACCURACY = declare(
+    "accuracy/codes",
+    "accuracy",
+    lambda run: run.accuracy("codes"),
+    floor="accuracy/pca",
+    table="",
+    column=("accuracy", ".4f"),
+    **_ACCURACY,
+)
+declare("accuracy/pca", "accuracy on PCA's codes", lambda run: run.accuracy("pca"), table="", **_ACCURACY)
+declare("accuracy/raw", "accuracy on the features", lambda run: run.accuracy("raw"), **_ACCURACY)
+
+# The axes: how the decoder's single units lie within the subspace.
+AXIS_DISTANCE = declare(
+    "axes/distance",
+    "axis-alignment distance",
+    lambda run: axes.axis_distance(run.decoder, run.reference),
+    each_epoch=True,
+    ceiling=1,
+    table="axes",
+)
+declare(
+    "axes/unit_angle_mean_deg",
+    "unit to own axis (°)",
+    lambda run: _mean_degrees(axes.unit_angles(run.decoder, run.reference)),
+    ceiling=90,
+    table="axes",
+)
+declare("axes/non_orthogonality", "non-orthogonality", lambda run: axes.non_orthogonality(run.decoder), table="axes")
+declare(
+    "axes/prefix_overlap",
+    "prefix overlap",
+    lambda run: axes.prefix_overlap(run.decoder, run.reference).mean(),
+    higher_is_better=True,
+    ceiling=1,
+    table="axes",
+)
+declare(
+    "axes/effective_rank",
+    "effective rank",
+    lambda run: axes.effective_rank(run.decoder),
+    higher_is_better=True,
+    table="axes",
+)
+ENCODER_LOW_VARIANCE_SHARE = declare(
+    "encoder/low_variance_share",
+    "encoder's low-variance share",
+    lambda run: run.low_variance_share(run.encoder),
+    table="",
+)
+
+
+def _recovered_axis_distance(run: "Snapshot") -> float | None:
+    if run.recovered_pca is None:
+        return None
+    recovered_axes, _ = run.recovered_pca
+    return axes.axis_distance(recovered_axes, run.reference)
+
+
+def _recovered_eigenvalue_error(run: "Snapshot") -> float | None:
+    if run.recovered_pca is None:
+        return None
+    _, eigenvalues = run.recovered_pca
+    errors = np.abs(eigenvalues / run.data.pca.eigenvalues[: run.spec.k] - 1)
+    return errors.max() if np.isfinite(errors).all() else None
+
+
+declare("l2/axis_distance", "recovered axes' distance", _recovered_axis_distance, table="axes")
+declare("l2/eigenvalue_error", "recovered eigenvalues' error", _recovered_eigenvalue_error, table="axes")
+
+# In the store and the CSV files alone.
+MISSED_DIRECTIONS = declare(
+    "axes/missed_directions",
+    "missed directions",
+    lambda run: len(axes.missed(axes.captured(run.decoder, run.reference))),
+    table="",
+)
+declare(
+    "decoder/low_variance_share",
+    "decoder's low-variance share",
+    lambda run: run.low_variance_share(run.decoder),
+    table="",
+)
+declare(
+    "floor/angle_max_deg", "floor of the largest angle (°)", lambda run: _largest_degrees(run.floor_angles), table=""
+)
+declare("floor/grassmann", "floor of the Grassmann distance", lambda run: _geodesic(run.floor_angles), table="")
+declare("l2/penalty", "λ", lambda run: None if run.penalty is None else run.penalty * run.data.unit**2, table="")
+
+RATE = "lr"  # logged at each epoch too, but it is no result
+DECODER_ANGLES, ENCODER_ANGLES = "decoder/angles_deg", "encoder/angles_deg"  # all k at each epoch, in history.npz
