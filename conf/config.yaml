@@ -24,6 +24,8 @@ dtype: float32
 device: cpu
 downstream: false # also score a classifier on the codes
 
+cases: null # under -m, settings that go together: [{k:8,optimizer.lr:0.01},{k:32}]
+
 dry_run: false
 rerun: false
 fail_fast: false

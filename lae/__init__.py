@@ -1,1 +1,28 @@
-"""Sweeps that ask when an autoencoder learns PCA's subspace."""
+"""Sweeps that ask when an autoencoder learns PCA's subspace.
+
+`sweep` trains a grid of runs into an MLflow store, and `Autoencoder` is a scikit-learn transformer that needs none.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lae.errors import LaeError
+    from lae.estimator import Autoencoder
+    from lae.sweeping import Sweep, SweepError, sweep
+
+__all__ = ["Autoencoder", "LaeError", "Sweep", "SweepError", "sweep"]
+_MODULES = {"Autoencoder": "estimator", "LaeError": "errors"} | dict.fromkeys(
+    ("Sweep", "SweepError", "sweep"), "sweeping"
+)
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported when it is first used, so that `import lae` takes no time."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'lae' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"lae.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,4 @@
-"""What the engine hands back about a run. Stored, it is the run's checkpoint."""
+"""A run's checkpoint: all that the engine hands back about it, and the form in which that is stored."""
 
 import io
 import json
@@ -14,12 +14,14 @@ MODEL, DIAGNOSTICS, PICTURE = "model.npz", "diagnostics.npz", "reconstructions.p
 
 
 def to_npz(arrays: Mapping[str, Any]) -> bytes:
+    """The content of an .npz file with no pickle in it."""
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
 
 
 def from_npz(content: bytes) -> Arrays:
+    """All the arrays of an .npz file."""
     with np.load(io.BytesIO(content)) as archive:
         return dict(archive)
 
@@ -31,6 +33,8 @@ def section(arrays: Arrays, prefix: str) -> Arrays:
 
 @dataclass(frozen=True)
 class Progress:
+    """Where a run stands. The default is that of one that has not begun."""
+
     status: Status = "unfinished"
     error: str = ""
     history: Arrays = field(default_factory=dict)  # a row for each epoch, from 0
@@ -47,6 +51,12 @@ class Progress:
     def curves(self) -> Arrays:
         """The part of the history that has one number for each epoch."""
         return {name: values for name, values in self.history.items() if values.ndim == 1}
+
+    def results(self) -> dict[str, float]:
+        """The last value of each metric, if the run has finished."""
+        if self.status != "finished":
+            return {}
+        return {name: float(values[-1]) for name, values in self.curves().items()} | self.metrics
 
     def to_bytes(self) -> bytes:
         blobs = {"state": self.state} | {f"files/{name}": content for name, content in self.files.items()}

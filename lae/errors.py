@@ -4,11 +4,19 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lae.text import without_passwords
+from lae.passwords import without_passwords
 
 
 class LaeError(Exception):
-    """A fault in what the user gave or in their surroundings. The message names the cause and the remedy."""
+    """A fault in what the user gave or in their surroundings. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import lae
+    >>> lae.sweep(k=0)
+    Traceback (most recent call last):
+    lae.errors.LaeError: k=0: should be greater than 0
+    """
 
 
 def cause(error: BaseException) -> str:

@@ -8,37 +8,90 @@ import itertools
 import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, OverrideType
-from hydra.core.utils import env_override
+from hydra.core.utils import env_override, setup_globals
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from lae.cli.launch import Request
+from lae.config import CONFIG_DIR, GROUPS
 from lae.config.parse import parse
-from lae.config.spec import GROUPS, RunSpec, Settings, as_typed
+from lae.config.spec import MismatchError, RunSpec, Settings, as_typed
 from lae.errors import LaeError, cause
-from lae.text import without_passwords
+from lae.overrides import LOG_SPACING, PAIRING, expand_geomspace
+from lae.passwords import without_passwords
+from lae.typos import explained
+from lae.usercode import Sources
 
 MAX_RUNS = 20_000
-NO_PART_OF_A_NAME = ("tracking.", "compute.", "rerun=", "fail_fast=", "hydra.job.env_set", "dry_run=")
-Jobs = Sequence[tuple[RunSpec, Settings]]
+NO_PART_OF_A_NAME = ("tracking", "compute", "rerun", "fail_fast", "dry_run", "hydra.job.env_set")
 Axes = dict[str, list[str]]  # each key, with an override for each of its values
 
 
-def resolve(config: DictConfig, choices: Mapping[str, str]) -> tuple[RunSpec, Settings]:
+class Job(NamedTuple):
+    """One point of a grid, checked."""
+
+    spec: RunSpec
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a runner needs for a sweep."""
+
+    specs: Sequence[RunSpec]
+    settings: Settings
+    name: str
+    command: str  # that repeats it
+
+
+def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), sources: Sources | None = None) -> Request:
+    """Check a whole grid, as `python -m lae.train -m` does. It needs no Hydra app, and disturbs none.
+
+    Parameters
+    ----------
+    overrides : sequence of str
+        As on the command line.
+    config_dirs : sequence of Path
+        Folders with options and presets of the user's.
+    sources : Sources, optional
+        The user's code, if some of it has no file.
+
+    Returns
+    -------
+    Request
+
+    Examples
+    --------
+    >>> [spec.k for spec in compose(["k=8,32", "schedule=constant"]).specs]
+    [8, 32]
+    """
+    setup_globals()
+    search_path = create_config_search_path(str(CONFIG_DIR))
+    for folder in config_dirs:
+        search_path.prepend("command-line", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
+    loader = ConfigLoaderImpl(search_path)
+    overrides = [expand_geomspace(override) for override in overrides]
+    with explained():
+        master = loader.load_configuration("config", overrides, RunMode.MULTIRUN)
+        grid = Grid(loader, master, sources)
+        return request(grid.resolve_all(grid.jobs(overrides)), master.hydra, overrides, multirun=True)
+
+
+def resolve(config: DictConfig, choices: Mapping[str, str], sources: Sources | None = None) -> Job:
+    """One composed config, checked. `choices` names each group's option."""
     try:
-        plain: dict[str, Any] = {
-            str(key): OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-            if OmegaConf.is_config(value := config[key])
-            else value
-            for key in config
-            if key != "hydra"
-        }
+        plain = {str(key): _plain(config[key]) for key in config if key not in ("hydra", "cases")}
     except MissingMandatoryValue as error:
         raise LaeError(f"{error.full_key} needs a value") from None
     except OmegaConfBaseException as error:
@@ -46,39 +99,51 @@ def resolve(config: DictConfig, choices: Mapping[str, str]) -> tuple[RunSpec, Se
     for group in GROUPS:
         if isinstance(plain.get(group), dict):
             plain[group]["name"] = choices.get(group)
-    return parse(plain)
+    return Job(*parse(plain, sources or Sources()))
 
 
-def request(jobs: Jobs, hydra: Any, overrides: Sequence[str], multirun: bool) -> Request:
+def _plain(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
+
+
+def request(jobs: Sequence[Job], hydra: Any, overrides: Sequence[str], multirun: bool) -> Request:
     """`hydra` is the config's node of that name, and `overrides` are those of the whole launch."""
-    specs, settings = zip(*jobs, strict=True)
-    if len(set(settings)) > 1:
+    settings = jobs[0].settings
+    if any(job.settings != settings for job in jobs):
         raise LaeError("dry_run, rerun, fail_fast, tracking and compute hold for a whole sweep, and cannot be swept")
     science = [line for line in overrides if not line.lstrip("+").startswith(NO_PART_OF_A_NAME)]
     preset = hydra.runtime.choices.get("experiment")
-    name = settings[0].tracking.name or preset or " ".join(science) or "defaults"
-    folders = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
-    words = [*["-m"] * multirun, *(f"--config-dir={folder}" for folder in folders), *overrides]
-    return Request(specs, settings[0], name, without_passwords(f"python -m lae.train {shlex.join(words)}".strip()))
+    name = settings.tracking.name or preset or " ".join(science) or "defaults"
+    words = ["-m"] if multirun else []
+    for source in hydra.runtime.config_sources:
+        if source.provider == "command-line":
+            words.append(f"--config-dir={source.path}")
+    command = without_passwords(f"python -m lae.train {shlex.join([*words, *overrides])}".strip())
+    return Request([job.spec for job in jobs], settings, name, command)
 
 
 class Grid:
-    def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:
-        self._loader, self._master = loader, master
+    """The jobs of one launch. `master` is the config that Hydra composed for the launch as a whole."""
+
+    def __init__(self, loader: ConfigLoader, master: DictConfig, sources: Sources | None = None) -> None:
+        self.environments: list[dict[str, str]] = []  # the distinct values of hydra.job.env_set so far
+        self._loader = loader
+        self._master = master
+        self._sources = sources or Sources()
         self._parser = OverridesParser.create(config_loader=loader)
         self._templates: dict[tuple[tuple[str, ...], ...], DictConfig] = {}
-        self.environments: list[dict[str, str]] = []  # the distinct values of hydra.job.env_set so far
         self._parsed: dict[str, Override] = {}
         self._groups = set(master.hydra.runtime.choices) | set(GROUPS) | {"experiment"}
 
     def jobs(self, arguments: Sequence[str]) -> list[tuple[str, ...]]:
-        """The overrides of each job. Each preset brings its own grid, and the command line wins over it."""
+        """The overrides of each job. A preset brings its own grid and cases, and the command line wins over both."""
         given = self._axes(arguments)
-        grids = [
-            self._axes([f"{key}={as_typed(value)}" for key, value in case.items()]) | given | preset
-            for preset, sweeper in self._presets(given)
-            for case in ((sweeper["params"] or {}) | case for case in sweeper["cases"] or [{}])
-        ]
+        given.pop("cases", None)
+        given_cases = [self._axes_of(case) for case in _cases(_plain(self._master.cases))]
+        grids = []
+        for preset, sweeper in self._presets(given):
+            for case, given_case in itertools.product(_cases(sweeper["cases"]), given_cases):
+                grids.append(self._axes_of((sweeper["params"] or {}) | case) | given | given_case | preset)
         if sum(math.prod(map(len, grid.values())) for grid in grids) > MAX_RUNS:
             raise LaeError(f"the grid has more than the limit of {MAX_RUNS:,} runs: split it into several sweeps")
         jobs = [job for grid in grids for job in itertools.product(*grid.values())]
@@ -87,12 +152,15 @@ class Grid:
         return jobs
 
     def _presets(self, given: Axes) -> Iterator[tuple[Axes, Any]]:
+        """The override that chooses each preset, and that preset's `hydra.sweeper`."""
         if len(given.get("experiment", ())) < 2:
-            yield {}, OmegaConf.to_container(self._master.hydra.sweeper, resolve=True)
+            yield {}, _plain(self._master.hydra.sweeper)
             return
         for line in given["experiment"]:
-            sweeper = self._loader.load_sweep_config(self._master, [line]).hydra.sweeper
-            yield {"experiment": [line]}, OmegaConf.to_container(sweeper, resolve=True)
+            yield {"experiment": [line]}, _plain(self._loader.load_sweep_config(self._master, [line]).hydra.sweeper)
+
+    def _axes_of(self, settings: Mapping[str, Any]) -> Axes:
+        return self._axes([expand_geomspace(f"{key}={as_typed(value)}") for key, value in settings.items()])
 
     def _axes(self, arguments: Sequence[str]) -> Axes:
         axes = {}
@@ -102,22 +170,32 @@ class Grid:
             if not override.is_sweep_override():
                 axes[key] = [str(override.input_line)]
             elif override.is_discrete_sweep():
-                axes[key] = [
-                    f"{written}={value}" for value in itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1)
-                ]
+                values = itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1)
+                axes[key] = [f"{written}={value}" for value in values]
             else:
-                raise LaeError(f"{override.input_line}: a grid takes lists and ranges, such as 1,2,3 or range(3)")
+                raise LaeError(
+                    f"{override.input_line}: a grid takes lists and ranges, such as 1,2,3 or range(3). {LOG_SPACING}"
+                )
         return axes
 
+    def resolve_all(self, jobs: Sequence[tuple[str, ...]]) -> list[Job]:
+        """The config that Hydra would give to each job, checked."""
+        try:
+            return [self._resolve(job, number) for number, job in enumerate(jobs)]
+        except MismatchError as error:
+            if len(jobs) == 1:
+                raise
+            raise LaeError(f"{error}. {PAIRING}") from None
+
     def _is_plain(self, line: str) -> bool:
+        """Whether an override only changes a value, so that it needs no composing."""
         if line not in self._parsed:
             self._parsed[line] = self._parser.parse_override(line)
         override = self._parsed[line]
         changes_a_value = override.type is OverrideType.CHANGE and not isinstance(override.value(), dict)
         return changes_a_value and override.package is None and override.key_or_group not in self._groups
 
-    def resolve(self, job: tuple[str, ...], number: int = 0) -> tuple[RunSpec, Settings]:
-        """The config that Hydra would give to the job of this `number`."""
+    def _resolve(self, job: tuple[str, ...], number: int) -> Job:
         plain = [self._parsed[line] for line in job if self._is_plain(line)]
         others = tuple(line for line in job if not self._is_plain(line))
         # Jobs that set the same keys can take turns on one copy, which saves copying it for each.
@@ -131,9 +209,9 @@ class Grid:
         config = self._templates[template]
         for override in plain:
             OmegaConf.update(config, override.key_or_group, override.value())
-        return resolve(config, config.hydra.runtime.choices)
+        return resolve(config, config.hydra.runtime.choices, self._sources)
 
-    def _resolve_as_a_job(self, config: DictConfig, number: int) -> tuple[RunSpec, Settings]:
+    def _resolve_as_a_job(self, config: DictConfig, number: int) -> Job:
         with flag_override(config.hydra, "readonly", False):
             config.hydra.job.id = config.hydra.job.num = number
         outer = HydraConfig.instance().cfg
@@ -142,15 +220,20 @@ class Grid:
             environment = {str(name): str(value) for name, value in config.hydra.job.env_set.items()}
             self._note_environment(environment)
             with env_override(environment):
-                return resolve(config, config.hydra.runtime.choices)
-        except OmegaConfBaseException as error:
-            raise LaeError(f"{error.full_key}: {cause(error)}") from None
+                return resolve(config, config.hydra.runtime.choices, self._sources)
         finally:
             HydraConfig.instance().cfg = outer
 
     def _note_environment(self, environment: dict[str, str]) -> None:
         if environment not in self.environments:
             self.environments.append(environment)
+
+
+def _cases(cases: Any) -> list[dict[str, Any]]:
+    """With no cases, the grid is its own one case."""
+    if cases and not (isinstance(cases, list) and all(isinstance(case, dict) for case in cases)):
+        raise LaeError(f"cases must be a list of sets of settings, got {as_typed(cases)}. {PAIRING}")
+    return cases or [{}]
 
 
 def _needs_hydra(config: DictConfig) -> bool:

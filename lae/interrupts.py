@@ -3,11 +3,14 @@
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from types import FrameType
 from typing import Self
 
 
 class Interrupted(KeyboardInterrupt):
+    """One of those signals has come."""
+
     def __init__(self, number: int) -> None:
         self.exit_status = 128 + number
 
@@ -23,11 +26,15 @@ def _signals() -> list[int]:
 class Interrupts:
     """A signal raises at once until `defer`, and from then on only in `check`, never amid a write to the store."""
 
-    def __enter__(self) -> Self:
+    def __init__(self, numbers: Sequence[int] | None = None) -> None:
+        """By default it takes every signal that asks a command to end."""
+        self._numbers = _signals() if numbers is None else numbers
         self._pending: int | None = None
         self._deferred = False
-        numbers = _signals() if threading.current_thread() is threading.main_thread() else []
-        self._handlers = {number: signal.signal(number, self._handle) for number in numbers}
+
+    def __enter__(self) -> Self:
+        can_handle = threading.current_thread() is threading.main_thread()
+        self._handlers = {number: signal.signal(number, self._handle) for number in self._numbers if can_handle}
         # Raised inside a finalizer, an interrupt would be printed and dropped. The next `check` raises it again.
         self._hook = hook = sys.unraisablehook
         sys.unraisablehook = lambda lost: None if isinstance(lost.exc_value, Interrupted) else hook(lost)
@@ -41,14 +48,17 @@ class Interrupts:
             self.check()
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        first, self._pending = self._pending is None, number
-        if first and not self._deferred:
+        is_first = self._pending is None
+        self._pending = number
+        if is_first and not self._deferred:
             self.check()
 
     def defer(self) -> None:
+        """From now on, a signal waits for the next `check`."""
         self._deferred = True
         self.check()
 
     def check(self) -> None:
+        """Raise `Interrupted` if a signal has come."""
         if self._pending is not None:
             raise Interrupted(self._pending)

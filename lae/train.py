@@ -5,15 +5,14 @@ import os
 import sys
 
 import hydra
-from hydra.errors import HydraException
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
 
 from lae.config import CONFIG_DIR
 from lae.errors import LaeError, cause, exit_on_error
-from lae.runner import fork_server
-from lae.text import without_passwords
-from lae.tracking.location import UNMASKED_URI
+from lae.overrides import expand_geomspace
+from lae.passwords import mask_override
+from lae.runner import processes
+from lae.typos import explained
 
 NEEDS_NO_WORKERS = ("-h", "--help", "dry_run=", "compute.scheduler=", "hydra/")
 
@@ -26,42 +25,24 @@ def main(config: DictConfig) -> float | None:
     return run_job(config)
 
 
-def _flags_first(words: list[str]) -> list[str]:
-    """Hydra's parser refuses overrides on both sides of -m."""
+def _for_hydra(words: list[str]) -> list[str]:
+    """The command line as Hydra is to see it. Its parser refuses overrides on both sides of -m."""
     multirun = [word for word in words if word in ("-m", "--multirun")]
-    return multirun[:1] + [word for word in words if word not in multirun]
-
-
-def _without_password(word: str) -> str:
-    """Hydra prints and saves its overrides, so a store's password goes round it, through the environment."""
-    key, _, value = word.partition("=")
-    uri = value[1:-1] if value.startswith(("'", '"')) else value.replace("\\=", "=")
-    masked = without_passwords(uri)
-    if key.lstrip("+") != "tracking.uri" or masked == uri or "${" in uri:
-        return word
-    os.environ[UNMASKED_URI] = uri
-    return f"{key}='{masked}'"
+    return multirun[:1] + [mask_override(expand_geomspace(word)) for word in words if word not in multirun]
 
 
 if __name__ == "__main__":
-    sys.argv[1:] = _flags_first([_without_password(word) for word in sys.argv[1:]])
     gc.set_threshold(100_000)  # the default spends a quarter of MLflow's start-up looking for garbage
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, where it would print them
-    with exit_on_error():
+    with exit_on_error(), explained():
         try:
+            sys.argv[1:] = _for_hydra(sys.argv[1:])
             if not any(word.startswith(NEEDS_NO_WORKERS) for word in sys.argv):
-                fork_server.start()  # a head start, while Hydra composes
+                processes.warm_up()  # a head start, while Hydra composes
             main()
-        except HydraException as error:
-            from lae.cli.typos import explain
-
-            raise LaeError(explain(error)) from None
-        except OmegaConfBaseException as error:  # in Hydra's own part of the config
-            raise LaeError(f"{error.full_key}: {cause(error)}") from None
         except ValueError as error:
             if not str(error).startswith("Only one of"):  # Hydra's word on flags that clash
                 raise
             raise LaeError(f"{cause(error)}. To see a sweep's runs, add dry_run=true.") from None
         finally:
-            fork_server.stop()
             gc.freeze()  # nothing is worth collecting on the way out

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,11 +41,7 @@ def composer(arguments):
 
 
 def request(line):
-    arguments = shlex.split(line)
-    with composer(arguments) as (loader, master):
-        expanded = grid.Grid(loader, master)
-        jobs = [expanded.resolve(job, number) for number, job in enumerate(expanded.jobs(arguments))]
-        return grid.request(jobs, master.hydra, arguments, True)
+    return grid.compose(shlex.split(line))
 
 
 def planned(line):
@@ -60,7 +55,7 @@ def train(line):
 
 def sweep(line):
     """A whole launch into the store, in this process."""
-    return launch(replace(request(line), inline=True))
+    return launch(request(line), inline=True)
 
 
 def final(progress):

@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, final, planned, request, stored, table, train
 
-from lae.config import built_in_options
-from lae.config.spec import GROUPS
+from lae.config import GROUPS, built_in_options
 from lae.runner.identity import RESULTS_VERSION
 
 GOLDEN = ROOT / "tests" / "golden" / f"version{RESULTS_VERSION}.json"

@@ -1,4 +1,4 @@
-"""The sweeper that hands a whole grid to `lae.sweep`. Every Hydra app imports this file, so it imports little."""
+"""The sweeper that hands a whole grid to lae's runner. Every Hydra app imports this file, so it imports little."""
 
 from dataclasses import dataclass
 from typing import Any

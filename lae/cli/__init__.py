@@ -1,1 +1,1 @@
-"""The command line: Hydra's ways in, and what is printed when it refuses."""
+"""The command line's use of the runner: Hydra's two ways in, and one launch."""

@@ -1,10 +1,8 @@
 """The two ways in from Hydra: one job, or a whole grid."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus, env_override
@@ -12,38 +10,38 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from lae import grid
-from lae.cli.launch import Request, launch
+from lae import grid, metrics
+from lae.cli.launch import launch
 from lae.errors import LaeError
 from lae.runner.identity import digest
 from lae.runner.plan import plan
+from lae.typos import NEEDS_OUR_SWEEPER
 
 BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 
 
 def run_job(config: DictConfig) -> float | None:
     """A single run, or one job of a stock sweeper or launcher. Returns its test error, or nothing in a dry run."""
+    if config.cases:
+        raise LaeError(NEEDS_OUR_SWEEPER)
     hydra = HydraConfig.get()
     jobs = [grid.resolve(config, hydra.runtime.choices)]
     if hydra.mode == RunMode.MULTIRUN:
-        request = _as_part_of_its_launch(jobs, hydra)
+        saved = Path(hydra.runtime.cwd, hydra.sweep.dir, "multirun.yaml")  # the only record of the launch's overrides
+        overrides = OmegaConf.load(saved).hydra.overrides if saved.exists() else hydra.overrides
+        request = grid.request(jobs, hydra, [*overrides.task, *overrides.hydra], multirun=True)
+        launch_id = digest([str(saved), saved.exists() and saved.stat().st_mtime_ns])
+        outcomes = launch(request, launch_id, inline=True)
     else:
-        request = grid.request(jobs, hydra, hydra.overrides.task, multirun=False)
-    return next((outcome.metrics["loss/test"] for outcome in launch(request)), None)
-
-
-def _as_part_of_its_launch(jobs: grid.Jobs, hydra: HydraConf) -> Request:
-    saved = Path(hydra.runtime.cwd, hydra.sweep.dir, "multirun.yaml")  # the only record of the launch's overrides
-    overrides = OmegaConf.load(saved).hydra.overrides if saved.exists() else hydra.overrides
-    request = grid.request(jobs, hydra, [*overrides.task, *overrides.hydra], multirun=True)
-    return replace(request, launcher_job=digest([str(saved), saved.exists() and saved.stat().st_mtime_ns]), inline=True)
+        outcomes = launch(grid.request(jobs, hydra, hydra.overrides.task, multirun=False))
+    return outcomes[0].metrics[metrics.TEST_ERROR] if outcomes else None
 
 
 def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
+    """A whole sweep under -m: in one launch, unless it needs a launcher of Hydra's."""
     expanded = grid.Grid(context.config_loader, config)
     jobs = expanded.jobs(arguments)
-    resolved = [expanded.resolve(job, number) for number, job in enumerate(jobs)]
-    request = grid.request(resolved, config.hydra, arguments, multirun=True)
+    request = grid.request(expanded.resolve_all(jobs), config.hydra, arguments, multirun=True)
     # Callbacks, and variables that differ between jobs, need each run to be a job of Hydra's own.
     job_by_job = len(expanded.environments) > 1 or _has_job_callbacks(context)
     if request.settings.dry_run or (config.hydra.launcher._target_ == BASIC_LAUNCHER and not job_by_job):
@@ -56,9 +54,9 @@ def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, argu
     folder.mkdir(parents=True, exist_ok=True)
     OmegaConf.save(config, folder / "multirun.yaml")
     launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=config)
-    results = launcher.launch([list(job) for job in jobs], initial_job_idx=0)
+    results = launcher.launch([[*job, "cases=null"] for job in jobs], initial_job_idx=0)
     if failed := [result for result in results if result.status is not JobStatus.COMPLETED]:
-        lines = (f"\n  {' '.join(result.overrides or ())}: {result._return_value}" for result in failed)
+        lines = (f"\n  {' '.join(list(result.overrides or ())[:-1])}: {result._return_value}" for result in failed)
         raise LaeError(f"{len(failed)} of {len(jobs)} jobs did not finish{''.join(lines)}")
 
 

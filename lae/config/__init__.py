@@ -9,6 +9,7 @@ import yaml
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the YAML files inside the package, and a checkout beside it.
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+GROUPS = ("architecture", "objective", "init", "optimizer", "schedule", "dataset", "split", "preprocess")
 FALSE_ALARM = 0.05  # the default share of normal rows that are flagged
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from lae import usercode
-from lae.config import built_in_options
+from lae.config import GROUPS, built_in_options
 from lae.config import options as o
-from lae.config.spec import GROUPS, RunSpec, Settings, Values, as_typed
+from lae.config.spec import RunSpec, Settings, Values, as_typed
 from lae.errors import LaeError, cause
+from lae.usercode import Sources
 
 STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 # The groups that take any callable, with the arguments that the engine passes to it.
@@ -22,21 +22,29 @@ CALLABLE_GROUPS = {"architecture": {"features": 0, "k": 0}, "objective": {}}
 DATACLASS_GROUPS = {"schedule": ["__call__"], "dataset": ["read"], "split": ["cut", "subset"]}
 
 
-def parse(config: dict[str, Any]) -> tuple[RunSpec, Settings]:
+def parse(config: dict[str, Any], sources: Sources) -> tuple[RunSpec, Settings]:
     """Each group's dict holds its option's `name`, its `_target_` and the arguments for that."""
-    rest = dict(config)
-    settings = {field.name: rest.pop(field.name) for field in dataclasses.fields(Settings) if field.name in rest}
-    groups = {group: parse_option(group, rest.pop(group, None)) for group in GROUPS}
-    choices = tuple(str(config[group]["name"]) for group in GROUPS)
-    spec = RunSpec(**vars(_checked(Values, rest)), **groups, choices=choices)
+    values = dict(config)
+    settings = {field.name: values.pop(field.name) for field in dataclasses.fields(Settings) if field.name in values}
+    options = {group: parse_option(group, values.pop(group, None), sources) for group in GROUPS}
+    targets = tuple(str(config[group]["_target_"]) for group in GROUPS)
+    spec = RunSpec(
+        **vars(_checked(Values, values)),
+        **options,
+        choices=tuple(str(config[group]["name"]) for group in GROUPS),
+        targets=targets,
+        modules=sources.modules_of(target for target in targets if not target.startswith("lae.")),
+    )
     spec.check()
     return spec, _checked(Settings, settings)
 
 
-def parse_option(group: str, config: Any) -> Any:
+def parse_option(group: str, config: Any, sources: Sources | None = None) -> Any:
+    """One group's option. Only a user's own needs `sources`."""
     if not isinstance(config, dict) or "_target_" not in config:
         raise LaeError(f"{group} needs an option with a _target_, got {as_typed(config)}")
-    return _option(group, str(config["_target_"]), json.dumps(arguments_of(config), sort_keys=True))
+    arguments = json.dumps(arguments_of(config), sort_keys=True)
+    return _option(group, str(config["_target_"]), arguments, sources)
 
 
 def arguments_of(config: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +53,7 @@ def arguments_of(config: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _option(group: str, target: str, arguments: str) -> Any:
+def _option(group: str, target: str, arguments: str, sources: Sources | None) -> Any:
     values = json.loads(arguments)
     if target in built_in_targets(group):
         return _checked(pkgutil.resolve_name(target), values, f"{group}.")
@@ -54,7 +62,7 @@ def _option(group: str, target: str, arguments: str) -> Any:
         advice = ". To start from weights of your own, set them in a module of your own" if group == "init" else ""
         raise LaeError(f"{group}._target_={target} is not one of {group}'s options ({options}){advice}")
     try:
-        factory = usercode.load(target)
+        factory = (sources or Sources()).load(target)
     except Exception as error:  # importing runs the user's code
         raise LaeError(f"{group}._target_={target} cannot be imported: {cause(error)}") from error
     if group in CALLABLE_GROUPS:
@@ -63,7 +71,8 @@ def _option(group: str, target: str, arguments: str) -> Any:
         except TypeError as error:
             passed = ", ".join([*CALLABLE_GROUPS[group], *values])
             raise LaeError(f"{group}._target_={target} is called with ({passed}): {error}") from error
-        return o.Custom(target, arguments)
+        kind = o.CustomModel if group == "architecture" else o.CustomObjective
+        return kind(target, arguments)
     if not dataclasses.is_dataclass(factory) or not isinstance(factory, type) or factory.__hash__ is None:
         raise LaeError(f"{group}._target_={target} must be a frozen dataclass")
     option = _checked(factory, values, f"{group}.")
@@ -73,6 +82,7 @@ def _option(group: str, target: str, arguments: str) -> Any:
 
 
 def built_in_targets(group: str) -> set[str]:
+    """The import paths that the YAML files in conf/ name for a group."""
     return {option["_target_"] for option in built_in_options(group).values()}
 
 

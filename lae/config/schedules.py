@@ -1,4 +1,7 @@
-"""Learning-rate schedules: pure functions of the base rate, the epochs done so far and the epochs in all."""
+"""Learning-rate schedules: pure functions of the base rate, the epochs done so far and the epochs in all.
+
+To add one, write a frozen dataclass with such a `__call__`, and name it in a file in conf/schedule/.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +16,8 @@ class Schedule(Protocol):
 
 @dataclass(frozen=True)
 class Constant:
+    """The base rate throughout."""
+
     def __call__(self, lr: float, done: int, epochs: int) -> float:
         return lr
 

@@ -1,24 +1,28 @@
 """A run's whole scientific config, and the settings of a launch, which change no result."""
 
 import dataclasses
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
-from lae.config import built_in_options
+from lae.config import GROUPS, built_in_options
 from lae.config import options as o
-from lae.config.schedules import Constant, Schedule
+from lae.config.options.optimizers import ANY_SIZE
+from lae.config.schedules import Schedule
 from lae.data.rows import Preprocess, Sizes
 from lae.data.source import Reader
 from lae.data.splits import Split
 from lae.errors import LaeError
+from lae.usercode import Modules
 
-GROUPS = ("architecture", "objective", "init", "optimizer", "schedule", "dataset", "split", "preprocess")
 SEEDS = ("seed", "init_seed", "shuffle_seed")
 DIVISOR = "preprocess.divisor"  # a param that follows from the data, and is no setting
+
+
+class MismatchError(LaeError):
+    """Two settings that each work, but not together."""
 
 
 def _digits_as_number(value: Any) -> Any:
@@ -48,6 +52,8 @@ class Values:
 
 @dataclass(frozen=True)
 class RunSpec(Values):
+    """All that decides a run's result, apart from the content of its data."""
+
     architecture: o.Architecture
     objective: o.Objective
     init: o.Init
@@ -56,15 +62,17 @@ class RunSpec(Values):
     dataset: Reader
     split: Split
     preprocess: Preprocess
-    choices: tuple[str, ...]  # the name of the option in each of GROUPS
+    choices: tuple[str, ...]  # for each of GROUPS, its option's name
+    targets: tuple[str, ...]  # and its import path
+    modules: Modules = dataclasses.field(compare=False, repr=False)  # the user's code that those name
 
     def choice(self, group: str) -> str:
+        """The name of the group's option, such as `cosine`."""
         return self.choices[GROUPS.index(group)]
 
-    @property
-    def is_linear(self) -> bool:
-        """Whether it is one of the four built-in linear architectures. A user's subclass may compute anything."""
-        return isinstance(self.architecture, o.Linear)
+    def chosen(self, group: str) -> str:
+        """The same as one would type it, such as `schedule=cosine`."""
+        return f"{group}={self.choice(group)}"
 
     @property
     def is_custom(self) -> bool:
@@ -72,48 +80,37 @@ class RunSpec(Values):
         return isinstance(self.architecture, o.Custom) or isinstance(self.objective, o.Custom)
 
     @property
+    def closed_form(self) -> bool:
+        """Whether the run takes the hand-derived gradient, which lets it share products with other runs."""
+        return self.architecture.is_linear and self.objective == o.Mse() and self.batch_size is not None
+
+    @property
     def sizes(self) -> Sizes:
         """Data of another size is divided by a power of two."""
-        sgd = isinstance(self.optimizer, o.Sgd)
-        # A divisor would change what the rate that the user gave to SGD means.
-        if not self.preprocess.rescale or (sgd and self.optimizer.lr is not None):
-            return 0, math.inf
-        if sgd and not self.is_custom:  # on smaller data the biases would hold its rate down
-            return 1 / 4, 4
-        return 1 / 16, 4
+        return self.optimizer.sizes(self) if self.preprocess.rescale else ANY_SIZE
 
     @property
     def data_key(self) -> tuple[Reader, Split, Preprocess, Sizes]:
+        """Runs with the same key train on the same dataset."""
         return self.dataset, self.split, self.preprocess, self.sizes
 
     @property
-    def closed_form(self) -> bool:
-        """Whether the run takes the hand-derived gradient, which lets it share products with other runs."""
-        return self.is_linear and self.objective == o.Mse() and self.batch_size is not None
-
-    def target(self, group: str) -> str:
-        """The import path of the group's option."""
-        option = getattr(self, group)
-        if isinstance(option, o.Custom):
-            return option.target
-        return f"{type(option).__module__}.{type(option).__qualname__}"
+    def device_kind(self) -> str:
+        """cpu or cuda. Which of several GPUs trains a run changes no result."""
+        return self.device.partition(":")[0]
 
     def as_config(self) -> dict[str, Any]:
         """As Hydra composes it, with the name of each group's option."""
         config = {field.name: getattr(self, field.name) for field in dataclasses.fields(Values)}
-        for group in GROUPS:
+        for group, name, target in zip(GROUPS, self.choices, self.targets, strict=True):
             option = getattr(self, group)
-            custom = isinstance(option, o.Custom)
-            config[group] = {
-                "name": self.choice(group),
-                "_target_": self.target(group),
-                **(option.options if custom else dataclasses.asdict(option)),
-            }
+            settings = option.arguments if isinstance(option, o.Custom) else dataclasses.asdict(option)
+            config[group] = {"name": name, "_target_": target, **settings}
         return config
 
     @cached_property
-    def params(self) -> dict[str, str]:
-        """Flat and as one would type them: `schedule` = `cosine`, `optimizer.lr` = `0.001`."""
+    def settings(self) -> dict[str, Any]:
+        """Flat, with the keys that one would type: `schedule` is "cosine", and `optimizer.lr` is 0.001."""
         flat = {}
         for key, value in self.as_config().items():
             if key in GROUPS:
@@ -123,63 +120,40 @@ class RunSpec(Values):
             flat |= _flatten(key, value)
         return flat | {"device": self.device_kind}
 
-    @property
-    def device_kind(self) -> str:
-        """cpu or cuda. Which of several GPUs trains a run changes no result."""
-        return self.device.partition(":")[0]
+    @cached_property
+    def params(self) -> dict[str, str]:
+        """The `settings` as text, for MLflow."""
+        return {key: as_typed(value) for key, value in self.settings.items()}
 
     def check(self) -> None:
-        """Refuse combinations that cannot work, with the reason."""
-        linear, lbfgs = self.is_linear, isinstance(self.optimizer, o.Lbfgs)
-        architecture, objective = (f"{group}={self.choice(group)}" for group in ("architecture", "objective"))
-        strength = self.objective.strength if isinstance(self.objective, o.L2 | o.NonuniformL2) else 0
-        rules = [
-            (
-                lbfgs and self.batch_size is not None,
-                f"batch_size={self.batch_size}: L-BFGS's line search needs the full batch, batch_size=null",
-            ),
-            (
-                lbfgs and not isinstance(self.schedule, Constant),
-                f"schedule={self.choice('schedule')}: L-BFGS chooses its own step sizes, and takes schedule=constant",
-            ),
-            (lbfgs and self.dtype != "float64", f"dtype={self.dtype}: L-BFGS stalls unless dtype=float64"),
-            (
-                lbfgs and isinstance(self.objective, o.Rotation),
-                f"{objective} is the gradient of no loss, so L-BFGS has no line to search: use optimizer=adam or sgd",
-            ),
-            (
-                not linear and not isinstance(self.objective, o.Mse | o.Custom),
-                f"{objective} is for the four linear architectures, and {architecture} takes objective=mse",
-            ),
-            (
-                not linear and isinstance(self.init, o.PcaInit),
-                f"init=pca is for the four linear architectures, not {architecture}",
-            ),
-            (
-                strength >= 1,
-                f"objective.strength={strength}: a penalty that reaches the k-th eigenvalue collapses the last unit. "
-                "It must be below 1",
-            ),
-        ]
-        for broken, message in rules:
-            if broken:
-                raise LaeError(message)
+        """Refuse a combination that cannot work, with the reason."""
+        for option in (self.optimizer, self.objective, self.init):
+            if reason := option.conflict(self):
+                raise MismatchError(reason)
 
 
-def _flatten(key: str, value: Any) -> dict[str, str]:
+def _flatten(key: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        return {key: as_typed(value)}
-    return {name: text for inner, item in value.items() for name, text in _flatten(f"{key}.{inner}", item).items()}
+        return {key: value}
+    flat = {}
+    for inner, item in value.items():
+        flat |= _flatten(f"{key}.{inner}", item)
+    return flat
 
 
 def as_typed(value: Any) -> str:
+    """A value as it is written on the command line."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(as_typed, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)
 
 
 @dataclass(frozen=True)
 class Tracking:
+    """Where a sweep is stored, and under what name."""
+
     uri: str | None
     experiment: Annotated[str, Field(min_length=1, max_length=250)]
     name: Annotated[str, Field(min_length=1, max_length=250)] | None
@@ -188,6 +162,8 @@ class Tracking:
 
 @dataclass(frozen=True)
 class Compute:
+    """What trains a sweep."""
+
     workers: PositiveInt | None
     scheduler: str | None
     checkpoint_seconds: NonNegativeFloat
@@ -195,6 +171,8 @@ class Compute:
 
 @dataclass(frozen=True)
 class Settings:
+    """What holds for a whole sweep, and changes no result."""
+
     dry_run: bool
     rerun: bool
     fail_fast: bool

@@ -39,8 +39,12 @@ def shuffled(rows: int, seed: int, epoch: int) -> np.ndarray:
 
 
 class Tensors:
+    """One dataset in one dtype on one device. Its parts are "train" and "test"."""
+
     def __init__(self, data: Dataset, dtype: str, device: str) -> None:
-        self.data, self.dtype, self.device = data, dtype, device
+        self.data = data
+        self.dtype = dtype
+        self.device = device
         self._resident: dict[str, Tensor] = {}
 
     def _held(self, part: str) -> Tensor | None:
@@ -54,8 +58,10 @@ class Tensors:
         return torch.from_numpy(getattr(self.data, part).take(which, dtype)).to(self.device)
 
     def minibatches(self, size: int, seed: int, epoch: int) -> Iterator[Tensor]:
+        """An epoch's batches of training rows. The last may be smaller."""
         order = torch.from_numpy(shuffled(len(self.data.train), seed, epoch))
-        if (held := self._held("train")) is None:
+        held = self._held("train")
+        if held is None:
             return (self._take("train", which.numpy(), self.dtype) for which in order.split(size))
         return (held.index_select(0, which) for which in order.to(self.device).split(size))
 
@@ -69,11 +75,12 @@ class Tensors:
         if quadratic and self.data.moments:
             yield 1.0, self._covariances[part]
             return
-        count, dtype = len(getattr(self.data, part)), "float64" if quadratic else self.dtype
+        count = len(getattr(self.data, part))
+        dtype = "float64" if quadratic else self.dtype
         held = self._held(part) if dtype == self.dtype else None
         for span in spans(count, min(self.data.train.features, 1 << 15), 1 << 21):
             yield (span.stop - span.start) / count, self._take(part, span, dtype) if held is None else held[span]
 
     @cached_property
     def _covariances(self) -> dict[str, Covariance]:
-        return {part: Covariance.of(own, self.device) for part, own in self.data.moments.items()}
+        return {part: Covariance.of(moments, self.device) for part, moments in self.data.moments.items()}

@@ -29,7 +29,8 @@ class Codec:
     def scores(self, rows: np.ndarray) -> np.ndarray:
         """(n, 2): the mean squared error, and Hotelling's T², the code's squared Mahalanobis distance."""
         codes = self.encode(rows)
-        residual, centred = self.decode(codes) - rows, codes - self.code_mean
+        residual = self.decode(codes) - rows
+        centred = codes - self.code_mean
         squared_distance = (centred @ np.linalg.pinv(self.code_covariance, 1e-14, hermitian=True) * centred).sum(axis=1)
         return np.column_stack([np.einsum("ij,ij->i", residual, residual) / rows.shape[1], squared_distance])
 
@@ -65,8 +66,16 @@ def to_arrays(model: Autoencoder, architecture: o.Architecture, features: int, d
         # A module that keeps its last input must not carry the user's rows into the store.
         with torch.no_grad():
             model.decode(model.encode(torch.tensor(_fixed_rows(features), dtype=precision(model), device=device)))
-        arrays |= {f"attributes/{name}": np.asarray(value) for name, value in attributes.save(model).items()}
+        arrays |= {f"attributes/{name}": array for name, array in attributes.save(model).items()}
     return arrays
+
+
+def load(model: Autoencoder, weights: dict[str, torch.Tensor], owner: object, kept: Arrays, device: str) -> None:
+    """Give a new model its `weights`, and the `owner`, which holds it, the attributes that were `kept`."""
+    if kept:
+        model.load_state_dict(weights, strict=False)  # an attribute may be a view of a weight
+        attributes.restore(owner, kept, device)  # and it may fill a buffer that began as None
+    model.load_state_dict(weights)
 
 
 def rebuild(architecture: o.Architecture, features: int, k: int, seed: int, dtype: str, arrays: Arrays) -> Autoencoder:
@@ -75,12 +84,8 @@ def rebuild(architecture: o.Architecture, features: int, k: int, seed: int, dtyp
     def build() -> Autoencoder:
         with seeded(seed):
             model = models.construct(architecture, features, k, dtype).eval()
-        model.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "weights/").items()})
-        kept: attributes.Saved = {
-            name: str(array) if array.dtype.kind == "U" else torch.tensor(array)
-            for name, array in section(arrays, "attributes/").items()
-        }
-        attributes.restore(model, kept, "cpu")
+        weights = {name: torch.tensor(array) for name, array in section(arrays, "weights/").items()}
+        load(model, weights, model, section(arrays, "attributes/"), "cpu")
         return model
 
     model = build().double()

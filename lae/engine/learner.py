@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lae.checkpoint import Progress, Status
+from lae import metrics
+from lae.checkpoint import Arrays, Progress, Status, from_npz, to_npz
 from lae.config import options as o
-from lae.config.rates import first_rate, on_users_numbers
 from lae.config.spec import DIVISOR, RunSpec
-from lae.engine import attributes, measure, models, objectives, results
+from lae.engine import attributes, codec, models, results
 from lae.engine.batches import Batch, Tensors
-from lae.engine.optimizers import FirstOrder, Lbfgs, OneByOne
+from lae.engine.losses import loss_function
 from lae.engine.randomness import seed_all
+from lae.engine.snapshot import Snapshot
+from lae.engine.updates import FirstOrder, Gradient, Lbfgs, OneByOne
 from lae.errors import LaeError
 from lae.text import as_number
 
@@ -28,23 +30,27 @@ class UnreadableStateError(Exception):
 
 
 class Learner:
+    """It starts from `progress`, which may be empty. `lae.engine.loop` takes its steps."""
+
     def __init__(self, spec: RunSpec, progress: Progress, tensors: Tensors) -> None:
-        self.spec, self.tensors, self.epoch = spec, tensors, max(progress.epoch, 0)
+        self.spec = spec
+        self.tensors = tensors
+        self.epoch = max(progress.epoch, 0)
         self.status: Status = "unfinished"
         self.error = ""
         self._earlier = progress.history
-        self._rows: list[dict[str, Any]] = []
+        self._rows: list[dict[str, Any]] = []  # of the epochs since
 
         data = tensors.data
         data.require_rank(spec.k)
         self.reference = np.ascontiguousarray(data.pca.axes[:, : spec.k])
         self.variance = float(data.pca.eigenvalues.sum()) / data.train.features
-        self._first_rate = first_rate(spec, data)
+        self._first_rate = spec.optimizer.first_rate(spec, data)
         seed_all(spec.init_seed)
         self.model = models.construct(spec.architecture, data.train.features, spec.k, spec.dtype, not spec.is_custom)
-        models.initialise(self.model, spec.init, self.reference, data.mean)
+        spec.init.apply(self.model, self.reference, data.mean)
         self.model.to(spec.device)
-        self.loss = objectives.build(spec.objective, spec.k, float(data.pca.eigenvalues[spec.k - 1]))
+        self.loss = loss_function(spec.objective, float(data.pca.eigenvalues[spec.k - 1]))
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         if progress.epoch < 0:
             self.optimizer = self._optimizer(None)
@@ -56,31 +62,33 @@ class Learner:
         options = self.spec.optimizer
         if isinstance(options, o.Lbfgs):
             return Lbfgs(options, self.parameters, state, self.variance)
-        return (OneByOne if self.spec.is_custom else FirstOrder)(options, self.parameters, state)
+        assert isinstance(options, o.Adam | o.Sgd)
+        if self.spec.is_custom:
+            return OneByOne(options, self.parameters, state)
+        return FirstOrder(options, self.parameters, state)
 
     def _resume(self, state: bytes) -> None:
         device = self.spec.device
         try:
             weights, of_optimizer, kept = torch.load(io.BytesIO(state), map_location=device, weights_only=True)
-            self.model.load_state_dict(weights)
-            self.optimizer = self._optimizer(of_optimizer)
-            for owner, saved in zip(self._users_objects(), kept, strict=True):
-                attributes.restore(owner, saved, device)
         except (MemoryError, torch.OutOfMemoryError):  # the checkpoint is sound, and worth keeping
             raise
-        except Exception as error:  # damaged bytes can make these raise almost anything
+        except Exception as error:  # damaged bytes can make it raise almost anything
             raise UnreadableStateError from error
-
-    def _users_objects(self) -> list[Any]:
-        return [self.model, self.loss] if self.spec.is_custom else []
+        try:
+            codec.load(self.model, weights, (self.model, self.loss), from_npz(kept), device)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())
+            raise LaeError(f"a new model cannot take up its checkpoint ({reason}). rerun=true starts anew") from error
+        self.optimizer = self._optimizer(of_optimizer)
 
     def rate(self, epoch: int) -> float:
         """The learning rate during `epoch`, which counts from 1."""
         return self.spec.schedule(self._first_rate, max(epoch - 1, 0), max(self.spec.epochs, 1))
 
     @torch.enable_grad()
-    def gradient(self, shares: Iterable[tuple[float, Batch]]) -> tuple[float, list[Tensor | None]]:
-        """The objective and its gradient, by autograd. A parameter that took no part gets None."""
+    def gradient(self, shares: Iterable[tuple[float, Batch]]) -> Gradient:
+        """The objective and its gradient, by autograd, on a batch given in pieces with their shares of its rows."""
         total = 0.0
         for parameter in self.parameters:
             parameter.grad = None
@@ -88,46 +96,63 @@ class Learner:
             loss = _require_scalar(self.loss(self.model, batch), self.spec) * share
             loss.backward()
             total += loss.item()
-        return total, [parameter.grad for parameter in self.parameters]
+        return Gradient(total, [parameter.grad for parameter in self.parameters])
 
-    def full_gradient(self) -> tuple[float, list[Tensor | None]]:
+    def full_gradient(self) -> Gradient:
         """`gradient` on all the training rows."""
         if self.spec.is_custom:
             return self.gradient([(1.0, self.tensors.full_batch())])
-        on_covariance = self.spec.is_linear and bool(self.tensors.data.moments)
+        on_covariance = self.spec.architecture.is_linear and bool(self.tensors.data.moments)
         return self.gradient(self.tensors.whole("train", quadratic=on_covariance))
 
-    @torch.no_grad()
     def record(self, converged: bool = False) -> None:
         """Measure the epoch just ended, and settle whether the run goes on."""
         self.model.eval()
-        losses = measure.losses(self.model, self.tensors, self.spec.is_linear)
-        loss, last = losses["loss/train"], converged or self.epoch == self.spec.epochs
-        first = self._earlier["loss/train"][0] if self._earlier else (self._rows or [losses])[0]["loss/train"]
-        blown_up = last and loss > BLOWN_UP * max(first, self.variance * self.tensors.data.unit**2)
-        if blown_up or not all(map(math.isfinite, losses.values())):
+        self.snapshot = Snapshot(self.spec, self.model, self.tensors, self.reference)
+        is_last = converged or self.epoch == self.spec.epochs
+        if fault := self._divergence(is_last):
             self.status = "diverged"
-            size = f"grew to {loss:.3g}" if math.isfinite(loss) and blown_up else "is no longer finite"
-            self.error = f"the loss {size} at epoch {self.epoch}: try a lower optimizer.lr"
+            self.error = f"the loss {fault} at epoch {self.epoch}: try a lower optimizer.lr"
             return
-        rate = on_users_numbers(self.rate(self.epoch), self.spec, self.tensors.data)
-        self._rows.append(losses | measure.alignment(self.model, self.reference) | {"lr": rate})
-        self.status = "finished" if last else "unfinished"
+        rate = self.spec.optimizer.on_users_numbers(self.rate(self.epoch), self.tensors.data)
+        self._rows.append(self.snapshot.measure(each_epoch=True) | {metrics.RATE: rate})
+        if is_last:
+            self.status = "finished"
 
-    def progress(self) -> Progress:
+    def _divergence(self, is_last: bool) -> str:
+        """What has become of the loss, if it has diverged."""
+        errors = self.snapshot.errors
+        if not all(map(math.isfinite, errors.values())):
+            return "is no longer finite"
+        if is_last and self.epoch > 0:
+            first = self.history()[metrics.TRAIN_ERROR][0]
+            if errors["train"] > BLOWN_UP * max(first, self.variance * self.tensors.data.unit**2):
+                return f"grew to {errors['train']:.3g}"
+        return ""
+
+    def history(self) -> Arrays:
+        """Each metric, with a row for each epoch from 0."""
         history = dict(self._earlier)
         for name in self._rows[0] if self._rows else ():
             new = np.array([row[name] for row in self._rows])
-            history[name] = np.concatenate([history[name], new]) if name in history else new
+            earlier = history.get(name)
+            if earlier is None:  # a metric that is newer than the checkpoint
+                earlier = np.full((len(self._earlier.get(metrics.RATE, ())), *new.shape[1:]), np.nan)
+            history[name] = np.concatenate([earlier, new])
+        return history
+
+    def progress(self) -> Progress:
+        """All that there is to know of the run: enough to go on from, or its results."""
+        history = self.history()
         params = {DIVISOR: as_number(self.tensors.data.unit)}
         if self.status == "finished":
-            metrics, files = results.conclude(self.spec, self.model, self.tensors.data)
-            return Progress("finished", "", history, b"", metrics, files, params)
+            last_metrics, files = results.conclude(self.snapshot)
+            return Progress("finished", history=history, metrics=last_metrics, files=files, params=params)
         if self.status == "diverged":
             return Progress("diverged", self.error, history, params=params)
         buffer = io.BytesIO()
         weights = {name: weight.clone() for name, weight in self.model.state_dict().items()}  # not the whole stack
-        kept = [attributes.save(owner) for owner in self._users_objects()]
+        kept = to_npz(attributes.save((self.model, self.loss)) if self.spec.is_custom else {})
         torch.save((weights, self.optimizer.state, kept), buffer)
         return Progress(history=history, state=buffer.getvalue(), params=params)
 
@@ -136,5 +161,4 @@ def _require_scalar(loss: Any, spec: RunSpec) -> Tensor:
     if isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad:
         return loss
     got = f"a tensor shaped {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-    name = spec.choice("objective")
-    raise LaeError(f"the loss of objective={name} must be a scalar tensor that has a gradient, got {got}")
+    raise LaeError(f"the loss of {spec.chosen('objective')} must be a scalar tensor that has a gradient, got {got}")

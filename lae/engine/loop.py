@@ -3,6 +3,7 @@
 So a worker holds nothing that matters: checkpoints, live progress and retries all follow from calling it again.
 """
 
+import math
 import time
 import traceback
 from collections.abc import Sequence
@@ -19,35 +20,37 @@ from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.engine.batches import Tensors
 from lae.engine.learner import Learner, UnreadableStateError
-from lae.engine.optimizers import FirstOrder, Lbfgs
 from lae.engine.randomness import seed_all
 from lae.engine.stack import Stack
+from lae.engine.updates import FirstOrder, Lbfgs
 from lae.errors import LaeError, cause
 
 _tensors = lru_cache(maxsize=1)(Tensors)
 
 
 def advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> list[Progress]:
-    """Train for whole epochs until `seconds` have passed or one of the runs ends.
+    """Train for whole epochs until `seconds` have passed or one of the runs ends. An error fails its run.
 
     Several runs must be `closed_form`, at one epoch, and alike in data, batches, dtype and device.
     """
+    deadline = time.monotonic() + seconds
+    spec, progress = runs[0]
     try:
-        return _advance(data, runs, seconds)
+        tensors = _tensors(data, spec.dtype, spec.device)
+        learners = [Learner(*run, tensors) for run in runs]
+        train(learners, deadline)
+        return [learner.progress() for learner in learners]
     except Exception as error:
         if len(runs) > 1:  # apart, only the one at fault fails
             return [advance(data, [run], seconds / len(runs))[0] for run in runs]
-        [(spec, progress)] = runs
         if isinstance(error, UnreadableStateError):
             return advance(data, [(spec, Progress())], seconds)
         return [replace(progress, status="failed", error=_explain(error))]
 
 
-def _advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> list[Progress]:
-    deadline, spec = time.monotonic() + seconds, runs[0][0]
-    tensors = _tensors(data, spec.dtype, spec.device)
-    learners = [Learner(spec, progress, tensors) for spec, progress in runs]
-    stack = Stack([learner.model for learner in learners]) if spec.closed_form else None
+def train(learners: list[Learner], deadline: float = math.inf) -> None:
+    """Until one of them ends, or an epoch ends after the `deadline` on the monotonic clock."""
+    stack = Stack([learner.model for learner in learners]) if learners[0].spec.closed_form else None
     while all(learner.status == "unfinished" for learner in learners):
         converged = _train_epoch(learners, stack)
         for learner in learners:
@@ -55,30 +58,31 @@ def _advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: f
             learner.record(converged)
         if time.monotonic() >= deadline:
             break
-    return [learner.progress() for learner in learners]
 
 
 @torch.no_grad()
 def _train_epoch(learners: list[Learner], stack: Stack | None) -> bool:
-    """Whether the optimizer found that it has converged."""
+    """Returns whether the optimizer has converged."""
     lead = learners[0]
-    spec, tensors, epoch = lead.spec, lead.tensors, lead.epoch + 1
+    spec = lead.spec
+    epoch = lead.epoch + 1
     if stack is None:
         lead.model.train()
     if spec.is_custom:  # for dropout and the like
-        seed = np.random.SeedSequence([spec.shuffle_seed, epoch, 1]).generate_state(1)
-        seed_all(int(seed[0]), spec.device)
+        [seed] = np.random.SeedSequence([spec.shuffle_seed, epoch, 1]).generate_state(1)
+        seed_all(int(seed), spec.device)
 
     if isinstance(lead.optimizer, Lbfgs):
         return lead.optimizer.minimise(lead.full_gradient)
     if spec.batch_size is None:
-        lead.optimizer.step(lead.full_gradient()[1], lead.rate(epoch))
+        lead.optimizer.step(lead.full_gradient().tensors, lead.rate(epoch))
         return False
-    updates = [(cast(FirstOrder, learner.optimizer), learner.rate(epoch)) for learner in learners]
-    for x in tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch):
-        gradients: Sequence[list[Any]] = stack.gradients(x) if stack else [lead.gradient([(1.0, x)])[1]]
-        for (optimizer, rate), own in zip(updates, gradients, strict=True):
-            optimizer.step(own, rate)
+    optimizers = [cast(FirstOrder, learner.optimizer) for learner in learners]
+    rates = [learner.rate(epoch) for learner in learners]
+    for x in lead.tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch):
+        gradients: Sequence[list[Any]] = stack.gradients(x) if stack else [lead.gradient([(1.0, x)]).tensors]
+        for optimizer, gradient, rate in zip(optimizers, gradients, rates, strict=True):
+            optimizer.step(gradient, rate)
     return False
 
 

@@ -31,7 +31,8 @@ class Linear(_BuiltIn):
 
     def __init__(self, features: int, k: int, tied: bool, bias: bool) -> None:
         super().__init__()
-        first, second = nn.Linear(features, k, bias), nn.Linear(k, features, bias)
+        first = nn.Linear(features, k, bias)
+        second = nn.Linear(k, features, bias)
         self.encoder = first.weight
         self.decoder = None if tied else nn.Parameter(second.weight.detach().T.contiguous())
         self.code_bias: nn.Parameter | None = first.bias
@@ -39,6 +40,7 @@ class Linear(_BuiltIn):
 
     @property
     def decoder_rows(self) -> Tensor:
+        """V, which for tied weights is the encoder itself."""
         return self.encoder if self.decoder is None else self.decoder
 
     def encode(self, x: Tensor) -> Tensor:
@@ -53,6 +55,7 @@ class Linear(_BuiltIn):
 
     @torch.no_grad()
     def become_pca(self, axes: np.ndarray, mean: np.ndarray) -> None:
+        """Take PCA's `axes` (d, k) as the weights, and let the biases take the `mean` out and put it back."""
         for weight in (self.encoder, self.decoder_rows):
             weight.copy_(torch.tensor(axes.T))
         if self.code_bias is not None and self.output_bias is not None:
@@ -68,14 +71,19 @@ class FastLayer(nn.Linear):
 
 
 class Mlp(_BuiltIn):
+    """Layers of sizes features, *widths, k in the encoder, and the reverse in the decoder."""
+
     def __init__(
         self, features: int, k: int, widths: tuple[int, ...], activation: str, layer: type[nn.Linear] = nn.Linear
     ) -> None:
         super().__init__()
 
         def layers(*sizes: int) -> nn.Sequential:
-            steps = [(layer(a, b), ACTIVATIONS[activation]()) for a, b in itertools.pairwise(sizes)]
-            return nn.Sequential(*itertools.chain(*steps))[:-1]
+            steps = nn.Sequential()
+            for inputs, outputs in itertools.pairwise(sizes):
+                steps.append(layer(inputs, outputs))
+                steps.append(ACTIVATIONS[activation]())
+            return steps[:-1]  # the last layer has no activation
 
         self.encode = layers(features, *widths, k)
         self.decode = layers(k, *reversed(widths), features)
@@ -89,13 +97,14 @@ def construct(architecture: o.Architecture, features: int, k: int, dtype: str, f
     elif isinstance(architecture, o.Mlp):
         model = Mlp(features, k, architecture.widths, architecture.activation, FastLayer if fast else nn.Linear)
     else:
+        assert isinstance(architecture, o.CustomModel)
         model = _users_model(architecture, features, k)
     # Unlike `to`, these leave complex parameters complex.
     return model.double() if dtype == "float64" else model.float()
 
 
-def _users_model(architecture: o.Custom, features: int, k: int) -> nn.Module:
-    model = pkgutil.resolve_name(architecture.target)(features=features, k=k, **architecture.options)
+def _users_model(architecture: o.CustomModel, features: int, k: int) -> nn.Module:
+    model = pkgutil.resolve_name(architecture.target)(features=features, k=k, **architecture.arguments)
     if not (isinstance(model, nn.Module) and hasattr(model, "encode") and hasattr(model, "decode")):
         raise LaeError(f"{architecture.target} must give a torch.nn.Module that has encode(x) and decode(code)")
     if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -107,19 +116,8 @@ def _users_model(architecture: o.Custom, features: int, k: int) -> nn.Module:
 
 
 def pca_model(axes: np.ndarray, mean: np.ndarray) -> Linear:
+    """PCA as a model, in float64."""
     with seeded(0):  # so that building it uses up nobody's random numbers
         model = Linear(len(axes), axes.shape[1], tied=True, bias=True).double()
     model.become_pca(axes, mean)
     return model
-
-
-def initialise(model: Autoencoder, init: o.Init, axes: np.ndarray, mean: np.ndarray) -> None:
-    """Frozen weights keep the module's own values, and so do biases, except under `pca`."""
-    if isinstance(init, o.PcaInit):
-        model.become_pca(axes, mean)
-    for weight in (parameter for parameter in model.parameters() if parameter.requires_grad and parameter.ndim > 1):
-        # Drawn in float32, so that both dtypes start from the same place.
-        if isinstance(init, o.OrthogonalInit):
-            weight.detach().copy_(nn.init.orthogonal_(torch.empty(weight.shape)))
-        elif isinstance(init, o.NormalInit):
-            weight.detach().copy_(torch.randn(weight.shape) * init.std)

@@ -30,9 +30,12 @@ class _Product(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (a, b), (for_a, for_b) = ctx.saved_tensors, ctx.needs_input_grad
+        a, b = ctx.saved_tensors
+        needs_a, needs_b = ctx.needs_input_grad
+        of_a = product(gradient, b.t()) if needs_a else None
         # b is usually a transposed weight, whose gradient should come out in the weight's own layout.
-        return product(gradient, b.t()) if for_a else None, product(gradient.t(), a).t() if for_b else None
+        of_b = product(gradient.t(), a).t() if needs_b else None
+        return of_a, of_b
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -15,8 +15,10 @@ SMALLEST_CLASS = 5  # a rarer label could point to one person
 
 def points(data: Dataset, codecs: dict[str, Codec]) -> dict[str, np.ndarray]:
     """Some test rows: their codes in two dimensions if they have classes, and planar data with its reconstruction."""
-    rows, arrays = data.test.sample(PLOTTED_ROWS), {}
-    if (classes := _classes(rows)) is not None:
+    rows = data.test.sample(PLOTTED_ROWS)
+    arrays = {}
+    classes = _classes(rows)
+    if classes is not None:
         arrays["labels"] = classes
         for name, codec in codecs.items():
             codes = np.concatenate([codec.encode(block) for block in rows.row_blocks()])

@@ -12,7 +12,9 @@ TILE = 56  # pixels
 
 
 def reconstructions(data: Dataset, codecs: list[Codec]) -> bytes:
-    rows, shape = data.test.take(slice(10)), data.test.source.image_shape
+    """A PNG file, with a line of tiles for the rows and one for each codec."""
+    rows = data.test.take(slice(10))
+    shape = data.test.source.image_shape
     versions = np.array([rows, *(codec.decode(codec.encode(rows)) for codec in codecs)])
     if shape:
         versions = data.test.scaling.undo(versions)

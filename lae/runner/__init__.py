@@ -1,1 +1,1 @@
-"""From a grid of overrides to finished runs: identity, planning, packing, workers and the terminal."""
+"""From specs to finished runs: identity, planning, packing and workers. Start at `runner.py`."""

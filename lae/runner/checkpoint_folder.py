@@ -14,19 +14,22 @@ from lae.runner.plan import Run
 class Checkpoints:
     """Those of one launch. A rerun has its own, so that it never goes on from an earlier sweep's."""
 
-    def __init__(self, folder: Path, runs: Sequence[Run], rerun: bool) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._mark = folder / f"rerun-{digest(sorted(run.planned.identity for run in runs))}"
-        self.resumes_rerun = rerun and self._mark.exists()
         self.rerun = ""  # an id that the launches of one rerun share, until one of them gets to the end
-        if rerun:
-            self.rerun = self._mark.read_text() if self.resumes_rerun else uuid.uuid4().hex
 
-    def begin(self) -> None:
-        if self.rerun:
+    def join_rerun(self, runs: Sequence[Run], write: bool) -> bool:
+        """Begin a rerun of these runs. Returns whether it goes on with one that was interrupted."""
+        self._mark = self.folder / f"rerun-{digest(sorted(run.planned.identity for run in runs))}"
+        if self._mark.exists():
+            self.rerun = self._mark.read_text()
+            return True
+        self.rerun = uuid.uuid4().hex
+        if write:
             self._write(self._mark, self.rerun.encode())
+        return False
 
-    def end(self) -> None:
+    def end_rerun(self) -> None:
         """Every run has its outcome, so the next `rerun=true` starts anew."""
         if self.rerun:
             self._mark.unlink(missing_ok=True)
@@ -51,6 +54,7 @@ class Checkpoints:
         return path.replace(path.with_suffix(f".unreadable-{uuid.uuid4().hex[:8]}"))
 
     def save(self, run: Run, progress: Progress) -> None:
+        """Replace the run's checkpoint. On return it is on the disk."""
         self._write(self._path(run), progress.to_bytes())
 
     def _write(self, path: Path, content: bytes) -> None:
@@ -60,4 +64,5 @@ class Checkpoints:
             raise LaeError(f"a checkpoint cannot be written to {self.folder}: {error.strerror}") from error
 
     def discard(self, run: Run) -> None:
+        """Remove the checkpoint of a run that is whole in the store."""
         self._path(run).unlink(missing_ok=True)

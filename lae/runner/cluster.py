@@ -18,6 +18,7 @@ except ImportError as error:
     raise LaeError("compute.scheduler needs Dask: install lae with its `dask` extra") from error
 
 
+LOGGER = logging.getLogger("distributed")
 SECONDS_BETWEEN_LOOKS = 1
 DATASETS_KEPT = 8  # on the workers, beside those in use
 
@@ -26,7 +27,8 @@ class Cluster:
     """One object serves every lane of the dispatcher. The scheduler chooses the worker."""
 
     def __init__(self, address: str, say: Callable[[str], None]) -> None:
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        self._log_level = LOGGER.level
+        LOGGER.setLevel(logging.CRITICAL)  # it would log a traceback for each loss that is handled here
         self._address = address
         self._say = say
         self._is_empty = False
@@ -35,6 +37,7 @@ class Cluster:
         try:
             self._client = distributed.Client(address, timeout=5, set_as_default=False)
         except (OSError, ValueError) as error:
+            LOGGER.setLevel(self._log_level)
             raise LaeError(f"compute.scheduler={address}: no Dask scheduler answers ({cause(error)})") from error
 
     def size(self) -> int:
@@ -74,6 +77,7 @@ class Cluster:
 
     def stop(self) -> None:
         self._client.close(timeout=2)
+        LOGGER.setLevel(self._log_level)
 
 
 class _Task:

@@ -1,5 +1,6 @@
 """Feeds packs to workers, a slice at a time. Each worker has a thread here, so none waits while the store is busy."""
 
+import contextlib
 import queue
 import threading
 from collections import deque
@@ -8,7 +9,7 @@ from dataclasses import replace
 
 from lae.checkpoint import Progress
 from lae.runner.checkpoint_folder import Checkpoints
-from lae.runner.packing import Pack, groups
+from lae.runner.packing import Member, Pack, groups
 from lae.runner.plan import Run
 from lae.runner.workers import Slice, Worker, WorkerLostError
 
@@ -17,66 +18,98 @@ STATE_BYTES_PER_SECOND = 10_000_000  # a larger state gets a longer slice, so th
 
 
 class Dispatcher:
-    def __init__(self, packs: list[Pack], workers: Sequence[Worker], checkpoints: Checkpoints, seconds: float) -> None:
-        self._waiting, self._workers = deque(packs), workers
-        self._checkpoints, self._seconds = checkpoints, seconds
-        self._events: queue.Queue[tuple[Run, Progress] | Exception] = queue.Queue(maxsize=64)
+    """A slice lasts about `seconds`, and ends with a checkpoint."""
+
+    def __init__(self, checkpoints: Checkpoints, seconds: float) -> None:
+        self._checkpoints = checkpoints
+        self._seconds = seconds
+        self._waiting: deque[Pack] = deque()
+        self._changed = threading.Condition()
+        self._news: queue.Queue[Member | Exception] = queue.Queue(maxsize=64)
+        self._dropped: set[Run] = set()
+        self._workers = 0
         self._stopped = False
+
+    def add(self, packs: list[Pack], workers: Sequence[Worker]) -> None:
+        """More packs to train, and more workers to train them."""
+        self._workers += len(workers)
+        with self._changed:
+            self._waiting.extend(packs)
+            self._changed.notify_all()
         for worker in workers:
             threading.Thread(target=self._feed, args=(worker,), daemon=True).start()
 
-    def poll(self, timeout: float) -> tuple[Run, Progress] | None:
+    def poll(self, timeout: float) -> Member | None:
         """The next news of a run, which is checkpointed already."""
         try:
-            event = self._events.get(timeout=timeout)
+            news = self._news.get(timeout=timeout)
         except queue.Empty:
             return None
-        if isinstance(event, Exception):
-            raise event
-        return event
+        if isinstance(news, Exception):
+            raise news
+        return news
+
+    def drop(self, run: Run) -> None:
+        """Give a run no further slice."""
+        self._dropped.add(run)
 
     def stop(self) -> None:
-        self._stopped = True
-        for worker in self._workers:
-            worker.stop()
+        """Give no run a further slice, and let the threads end."""
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
 
     def _feed(self, worker: Worker) -> None:
         try:
             while pack := self._next():
                 self._step(worker, pack)
         except Exception as error:
-            self._events.put(error)
+            self._tell(error)
 
-    def _next(self) -> Pack | None:
-        try:
-            return None if self._stopped else self._waiting.popleft()
-        except IndexError:
-            return None
+    def _tell(self, news: Member | Exception) -> None:
+        while not self._stopped:
+            with contextlib.suppress(queue.Full):
+                self._news.put(news, timeout=1)
+                return
+
+    def _next(self) -> Pack:
+        """It waits for a pack. There is none once the dispatcher is stopped."""
+        with self._changed:
+            while True:
+                self._changed.wait_for(lambda: self._waiting or self._stopped)
+                if self._stopped:
+                    return []
+                if pack := [member for member in self._waiting.popleft() if member.run not in self._dropped]:
+                    return pack
 
     def _step(self, worker: Worker, pack: Pack) -> None:
-        advanced = list(zip((run for run, _ in pack), self._advance(worker, pack), strict=True))
+        results = self._advance(worker, pack)
+        advanced = [Member(member.run, progress) for member, progress in zip(pack, results, strict=True)]
         for run, progress in advanced:
             if progress.status != "failed":
                 self._checkpoints.save(run, progress)
-            self._events.put((run, replace(progress, state=b"")))
-        for rest in groups(member for member in advanced if member[1].status == "unfinished"):
-            # The last few packs take turns, so that the workers end together.
-            if len(self._waiting) < len(self._workers):
-                self._waiting.append(rest)
-            else:
-                self._waiting.appendleft(rest)
+            self._tell(Member(run, replace(progress, state=b"")))
+        with self._changed:
+            for rest in groups(member for member in advanced if member.progress.status == "unfinished"):
+                # The last few packs take turns, so that the workers end together.
+                if len(self._waiting) < self._workers:
+                    self._waiting.append(rest)
+                else:
+                    self._waiting.appendleft(rest)
+            self._changed.notify_all()
 
     def _advance(self, worker: Worker, pack: Pack) -> list[Progress]:
-        seconds = self._seconds * max(1, sum(len(progress.state) for _, progress in pack) / STATE_BYTES_PER_SECOND)
-        lead, _ = pack[0]
+        state_bytes = sum(len(member.progress.state) for member in pack)
+        seconds = self._seconds * max(1, state_bytes / STATE_BYTES_PER_SECOND)
         work = Slice.of([(run.spec, progress) for run, progress in pack], seconds)
+        recipe = pack[0].run.recipe
         for _ in range(ATTEMPTS):
             try:
-                return worker.advance(lead.recipe, work)
+                return worker.advance(recipe, work)
             except WorkerLostError as error:
                 if self._stopped:
                     raise
                 reason = f"{ATTEMPTS} times in a row, {error}"
             finally:
-                lead.recipe.source.require_unchanged()
-        return [replace(progress, status="failed", error=reason) for _, progress in pack]
+                recipe.source.require_unchanged()
+        return [replace(member.progress, status="failed", error=reason) for member in pack]

@@ -5,9 +5,9 @@ import hashlib
 import json
 from typing import Any
 
-from lae import usercode
+from lae.config import GROUPS
 from lae.config import options as o
-from lae.config.spec import GROUPS, SEEDS, RunSpec
+from lae.config.spec import SEEDS, RunSpec
 from lae.tracking import names
 
 # Stands for lae's own code. Raise it when a change gives any run other results: every run then trains again.
@@ -16,20 +16,16 @@ RESULTS_VERSION = 1
 
 
 def digest(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def identify(spec: RunSpec, data: str) -> dict[str, str]:
     """The run's tags. Runs that differ in their seeds alone share a configuration."""
-    code = digest([RESULTS_VERSION, {name: module.digest for name, module in users_modules(spec).items()}])[:16]
+    code = digest([RESULTS_VERSION, {name: module.digest for name, module in spec.modules.items()}])[:16]
     configuration = digest([_settings_that_count(spec), data, code])
     identity = digest([configuration, spec.init_seed, spec.shuffle_seed])
     return {names.IDENTITY: identity, names.CONFIGURATION: configuration, names.DATA: data, names.CODE: code}
-
-
-def users_modules(spec: RunSpec) -> usercode.Modules:
-    """The user's code that the run names."""
-    return usercode.modules_of(target for target in map(spec.target, GROUPS) if not target.startswith("lae."))
 
 
 def _settings_that_count(spec: RunSpec) -> dict[str, Any]:

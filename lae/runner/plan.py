@@ -4,15 +4,17 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from lae import factors
-from lae.config.rates import first_rate, on_users_numbers
 from lae.config.schedules import Cosine
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
+from lae.data.files import File
 from lae.data.recipe import Recipe, read
+from lae.data.source import Reader, Source
 from lae.data.splits import Split
 from lae.errors import LaeError
 from lae.memory import require_memory
@@ -25,20 +27,26 @@ KEPT_BYTES = 100_000_000  # of prepared datasets; past it, workers prepare each 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """A spec with its data, its name and its identity."""
+
     spec: RunSpec
     recipe: Recipe
     planned: Planned
 
     @property
     def data(self) -> Dataset:
+        """It is prepared anew at each call, unless the recipe keeps it."""
         return self.recipe.dataset()
 
 
-def plan(specs: Sequence[RunSpec]) -> list[Run]:
-    """In the grid's order, and each distinct run once."""
-    recipes = _recipes(specs)
+def plan(specs: Sequence[RunSpec], rows: Any = None) -> list[Run]:
+    """In the grid's order, and each distinct run once. `rows` stand in for the file that the specs name."""
+    recipes = _recipes(specs, rows)
     shown = factors.varying([spec.params for spec in specs])
-    shown = list(dict.fromkeys([*(() if "k" in shown else ["k"]), *shown, "seed"]))
+    if "k" not in shown:  # every run's name has its k and its seed
+        shown.insert(0, "k")
+    if "seed" not in shown:
+        shown.append("seed")
     runs: dict[str, Run] = {}
     for spec in specs:
         recipe = recipes[spec.data_key]
@@ -51,19 +59,28 @@ def notes(runs: Sequence[Run]) -> list[str]:
     """How the data was understood, and what was chosen for it."""
     prepared = [run for run in runs if run.recipe.prepared]
     lines = list(dict.fromkeys(note for run in prepared for note in run.data.notes))
-    chosen = [run for run in prepared if run.spec.optimizer.lr is None]
-    rates = (on_users_numbers(first_rate(run.spec, run.data), run.spec, run.data) for run in chosen)
+    rates = []
+    for run in prepared:
+        optimizer = run.spec.optimizer
+        if optimizer.chooses_its_rate:
+            rates.append(optimizer.on_users_numbers(optimizer.first_rate(run.spec, run.data), run.data))
     if listed := abridged(list(dict.fromkeys(f"{rate:.3g}" for rate in rates))):
         lines.append(f"SGD's rate, chosen for the data: {listed}. optimizer.lr sets another.")
     return lines
 
 
-def _recipes(specs: Sequence[RunSpec]) -> dict[Hashable, Recipe]:
+def _recipes(specs: Sequence[RunSpec], rows: Any) -> dict[Hashable, Recipe]:
     """By `data_key`, each checked against the runs that use it."""
     users = defaultdict(list)
     for spec in specs:
         users[spec.data_key].append(spec)
-    read_once = functools.cache(read)
+
+    @functools.cache
+    def read_once(reader: Reader, subset: bool) -> Source:
+        if rows is not None and isinstance(reader, File) and not subset:
+            return reader.take(rows)
+        return read(reader, subset)
+
     recipes: dict[Hashable, Recipe] = {}
     checked = set()
     kept_bytes = 0
@@ -79,7 +96,8 @@ def _recipes(specs: Sequence[RunSpec]) -> dict[Hashable, Recipe]:
             for spec in group:
                 _check(spec, data)
             if keep:
-                recipe = replace(recipe, prepared=data)
+                # The split has done its work. A user's would be imported from the disk when a worker unpickles it.
+                recipe = replace(recipe, prepared=data, split=Split("official"))
                 kept_bytes += data.nbytes
         recipe.source.require_unchanged()
         recipes[key] = recipe
@@ -90,7 +108,8 @@ def _check(spec: RunSpec, data: Dataset) -> None:
     data.require_rank(spec.k)
     if spec.downstream:
         _check_downstream(data)
-    if isinstance(spec.schedule, Cosine) and spec.schedule.min_lr > (rate := first_rate(spec, data)):
+    rate = spec.optimizer.first_rate(spec, data)
+    if isinstance(spec.schedule, Cosine) and spec.schedule.min_lr > rate:
         raise LaeError(
             f"optimizer.lr={rate:g} is below schedule.min_lr={spec.schedule.min_lr}, so the rate would rise: "
             "lower schedule.min_lr"
@@ -105,11 +124,3 @@ def _check_downstream(data: Dataset) -> None:
         raise LaeError(f"downstream=true needs labels of 2 to {most:,} classes, and the training rows have {classes}")
     size = 16 * (len(data.train) + len(data.test)) * data.train.features
     require_memory(size, "the classifier on the raw features", "set downstream=false or split.train_rows")
-
-
-def require_devices(specs: Sequence[RunSpec]) -> None:
-    for device in sorted({spec.device for spec in specs} - {"cpu"}):
-        import torch
-
-        if (torch.device(device).index or 0) >= torch.cuda.device_count():
-            raise LaeError(f"device={device}: PyTorch finds {torch.cuda.device_count()} GPUs here, so use device=cpu")

@@ -11,15 +11,17 @@ PACKAGES = ("lae", "torch", "numpy", "mlflow", "hydra-core")
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES}
+    """Of Python and the main packages, with the git commits of lae and of the working folder."""
+    known = {"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES}
     checkout = Path(__file__).parents[2]
-    installed_from = json.loads(metadata.distribution("lae").read_text("direct_url.json") or "{}")
-    found["git"] = (
-        _commit(checkout) if (checkout / ".git").exists() else installed_from.get("vcs_info", {}).get("commit_id")
-    )
+    if (checkout / ".git").exists():
+        known["git"] = _commit(checkout)
+    else:
+        installed_from = json.loads(metadata.distribution("lae").read_text("direct_url.json") or "{}")
+        known["git"] = installed_from.get("vcs_info", {}).get("commit_id")
     if Path.cwd() != checkout:
-        found["git-of-folder"] = _commit(Path.cwd())
-    return {name: version for name, version in found.items() if version}
+        known["git-of-folder"] = _commit(Path.cwd())
+    return {name: version for name, version in known.items() if version}
 
 
 def _commit(folder: Path) -> str:

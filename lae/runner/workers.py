@@ -2,23 +2,22 @@
 
 import contextlib
 import functools
-import multiprocessing
 import os
 import pickle
-import signal
+import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
-from typing import Any, Protocol, Self
+from pathlib import Path
+from typing import Protocol, Self
 
 from lae import usercode
 from lae.checkpoint import Progress
 from lae.config.spec import RunSpec
 from lae.data.recipe import Recipe
 from lae.errors import LaeError, cause
-from lae.runner.identity import RESULTS_VERSION, users_modules
+from lae.runner import processes
+from lae.runner.identity import RESULTS_VERSION
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Slice:
 
     @classmethod
     def of(cls, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> Self:
-        modules = {name: module for spec, _ in runs for name, module in users_modules(spec).items()}
+        modules = {name: module for spec, _ in runs for name, module in spec.modules.items()}
         return cls(RESULTS_VERSION, modules, pickle.dumps(runs), seconds)
 
 
@@ -41,9 +40,13 @@ class WorkerLostError(Exception):
 
 
 class Worker(Protocol):
-    def advance(self, recipe: Recipe, work: Slice) -> list[Progress]: ...
+    """Whatever computes."""
 
-    def stop(self) -> None: ...
+    def advance(self, recipe: Recipe, work: Slice) -> list[Progress]:
+        """Train one slice, and return where each of its runs then stands."""
+
+    def stop(self) -> None:
+        """End at once, even amid a slice."""
 
 
 @functools.cache
@@ -51,9 +54,7 @@ def _use_threads(threads: int) -> None:
     import torch
     from threadpoolctl import threadpool_limits
 
-    # NumPy's and SciPy's threads would fight PyTorch's. SciPy is loaded later, if at all, and reads the variable.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    threadpool_limits(1, "blas")
+    threadpool_limits(1, "blas")  # NumPy's threads would fight PyTorch's
     torch.set_num_threads(threads)
 
 
@@ -62,6 +63,7 @@ _dataset = functools.lru_cache(maxsize=1)(Recipe.dataset)
 
 
 def advance_here(recipe: Recipe, work: Slice, threads: int = 1) -> list[Progress]:
+    """Train one slice in this process."""
     from lae.engine.loop import advance
 
     if work.results_version != RESULTS_VERSION:
@@ -87,65 +89,52 @@ class InlineWorker:
 
 
 class ProcessWorker:
-    def __init__(self, start_method: str, threads: int) -> None:
-        self._context: Any = multiprocessing.get_context(start_method)
+    """A process on this machine. It is started when it first gets work, and again if it dies."""
+
+    def __init__(self, threads: int) -> None:
         self._threads = threads
         self._stopped = False
-        self._process: BaseProcess | None = None
+        self._channel: processes.Channel | None = None
         self._recipe: Recipe | None = None  # what the process holds
 
     def advance(self, recipe: Recipe, work: Slice) -> list[Progress]:
+        channel = self._channel or self._start()
         try:
-            if self._stopped:
-                raise WorkerLostError("its worker was stopped")
-            if self._process is None:
-                self._start()
-            self._connection.send((None if recipe is self._recipe else recipe, work))
+            if self._stopped:  # perhaps while it was starting
+                raise EOFError
+            _send(channel, (None if recipe is self._recipe else recipe, work))
             self._recipe = recipe
-            answer = self._connection.recv()
-        except (EOFError, OSError) as error:
-            fate = "died, perhaps for lack of memory" if self._process else f"could not start ({cause(error)})"
-            self._kill()
-            raise WorkerLostError(f"its worker process {fate}") from error
+            answer = pickle.load(channel.answers)
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
+            self._end()
+            with contextlib.suppress(OSError):  # it would try to send what is left in its buffer
+                channel.questions.close()
+            raise WorkerLostError("its worker process died, perhaps for lack of memory") from error
         if isinstance(answer, LaeError):
             raise answer
         return answer
 
-    def _start(self) -> None:
-        self._connection, theirs = self._context.Pipe()
-        with theirs:
-            # The fork server's environment dates from before Hydra set its variables.
-            process = self._context.Process(target=_serve, args=(theirs, self._threads, dict(os.environ)), daemon=True)
-            process.start()
-        self._process = process
+    def _start(self) -> processes.Channel:
+        try:
+            channel = self._channel = processes.start_worker()
+            # The fork server's own date from when it was started.
+            _send(channel, (self._threads, Path.cwd(), sys.path, dict(os.environ)))
+        except OSError as error:
+            self._end()
+            raise WorkerLostError(f"its worker process could not start ({cause(error)})") from error
+        return channel
 
-    def _kill(self) -> None:
-        process, self._process, self._recipe = self._process, None, None
-        if process:
-            process.kill()
+    def _end(self) -> None:
+        channel = self._channel
+        self._channel = self._recipe = None
+        if channel:
+            channel.end()
 
     def stop(self) -> None:
         self._stopped = True
-        self._kill()
+        self._end()
 
 
-def _serve(connection: Connection, threads: int, environment: dict[str, str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
-    os.environ.update(environment)
-    threading.Thread(target=_die_with_launcher, daemon=True).start()
-    with contextlib.suppress(EOFError, OSError):
-        recipe, work = connection.recv()
-        while True:
-            try:
-                connection.send(advance_here(recipe, work, threads))
-            except LaeError as error:
-                connection.send(error)
-            other, work = connection.recv()
-            recipe = other or recipe
-
-
-def _die_with_launcher() -> None:
-    launcher = multiprocessing.parent_process()
-    assert launcher
-    launcher.join()
-    os._exit(1)
+def _send(channel: processes.Channel, message: object) -> None:
+    pickle.dump(message, channel.questions, pickle.HIGHEST_PROTOCOL)
+    channel.questions.flush()

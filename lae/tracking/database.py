@@ -16,7 +16,7 @@ from alembic.script import ScriptDirectory
 
 from lae.disk import sync_file, sync_folder
 from lae.errors import LaeError
-from lae.text import without_passwords
+from lae.passwords import masked
 from lae.tracking import names
 from lae.tracking.location import SQLITE, Location
 
@@ -82,7 +82,7 @@ def holds_a_store(location: Location, uri: str) -> bool:
         raise LaeError(
             f"the store at {location} was made by an MLflow older than this one ({mlflow.__version__}), and is left "
             "as it is. Once upgraded, it no longer opens in the older one. To upgrade it, back it up and run: "
-            f"mlflow db upgrade {shlex.quote(without_passwords(uri))}"
+            f"mlflow db upgrade {shlex.quote(masked(uri))}"
         )
     raise LaeError(
         f"the store at {location} was made by an MLflow newer than this one ({mlflow.__version__}): "

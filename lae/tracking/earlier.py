@@ -9,8 +9,8 @@ from lae.tracking.store import Store, StoredRun, has_tag
 
 
 def counting(runs: Iterable[StoredRun]) -> dict[str, StoredRun]:
-    """By identity: the newest that finished, else the newest that diverged, else the newest."""
-    ordered = sorted(runs, key=lambda run: (run.outcome == "finished", run.is_settled, run.start_time))
+    """By identity: the newest that finished, even if it is damaged; else the newest that diverged; else the newest."""
+    ordered = sorted(runs, key=lambda run: (run.status == "FINISHED", run.is_settled, run.start_time))
     return {run.tags[names.IDENTITY]: run for run in ordered}
 
 

@@ -11,9 +11,12 @@ from lae.tracking.store import DeletedError, Store
 
 
 class Owner:
+    """This launch's lock. Its `tag` is on every run that the launch has open."""
+
     def __init__(self, location: Location) -> None:
         self.tag = f"{location.realm}-{uuid.uuid4().hex}"
-        self._location, self._lock = location, _lock(location, self.tag)
+        self._location = location
+        self._lock = _lock(location, self.tag)
         self._lock.acquire()
 
     def release(self) -> None:

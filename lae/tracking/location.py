@@ -11,25 +11,25 @@ from typing import Self
 from platformdirs import user_data_path, user_state_path
 
 from lae.errors import LaeError
-from lae.text import without_passwords
+from lae.passwords import masked, unmasked
 
 SQLITE = "sqlite:///"
 STORE_HELP = "default: MLFLOW_TRACKING_URI, else mlflow.db in this folder"
-# The command line's `tracking.uri`, if it has a password. Hydra, which prints and saves its overrides, sees it masked.
-UNMASKED_URI = "LAE_UNMASKED_URI"
 DATABASES = ("postgresql", "mysql", "mssql", "sqlite")  # which MLflow opens through SQLAlchemy
 
 
 @dataclass(frozen=True)
 class Location:
+    """A store's address."""
+
     uri: str
     database: Path | None  # the file, if the store is SQLite
 
     @classmethod
     def of(cls, uri: str | None = None) -> Self:
+        """By default MLFLOW_TRACKING_URI, or else mlflow.db in the working folder."""
         uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or "mlflow.db"
-        if uri == without_passwords(os.environ.get(UNMASKED_URI, "")):
-            uri = os.environ[UNMASKED_URI]
+        uri = unmasked(uri)
         if uri.startswith(SQLITE) or ("://" not in uri and uri.endswith((".db", ".sqlite", ".sqlite3"))):
             database = Path(uri.removeprefix(SQLITE)).expanduser().resolve()
             return cls(f"{SQLITE}{database}", database)
@@ -40,16 +40,22 @@ class Location:
             )
         location = cls(uri.rstrip("/"), None)
         # Libraries would take a piece of such a password for the host, look that up, and print it.
-        symbols = "[/?#]" if location.is_server else "@"
-        if re.match(rf"[^:]+://[^/:]*:(?!\d+/)[^@]*{symbols}.*@", uri):
+        misleading = "[^@]*[/?#].*@" if location.is_server else "[^@]*@[^?]*@"
+        if re.match(rf"[^:]+://[^/:]*:(?!\d+/){misleading}", uri):
             raise LaeError(f"the password in {location} must be percent-encoded, as in %40 for @ and %2F for /")
         return location
 
     def __str__(self) -> str:
-        return str(self.database or without_passwords(self.uri))
+        return str(self.database or self.masked_uri)
+
+    @property
+    def masked_uri(self) -> str:
+        """With no password."""
+        return masked(self.uri)
 
     @property
     def is_new(self) -> bool:
+        """Whether it is an SQLite file that has yet to be made."""
         return self.database is not None and not (self.database.exists() and self.database.stat().st_size)
 
     @property
@@ -62,6 +68,7 @@ class Location:
 
     @property
     def artifacts(self) -> Path | None:
+        """The folder of the runs' files, if the store is SQLite."""
         return self.database and self.database.with_name("mlartifacts")
 
     def place_for_files(self, wanted: str | None) -> str | None:
@@ -71,7 +78,7 @@ class Location:
                 raise LaeError(f"tracking.artifacts={wanted}: an SQLite store keeps its files beside it")
             return self.artifacts.as_uri()
         if wanted:
-            return wanted if ":/" in wanted else Path(wanted).expanduser().resolve().as_uri()
+            return unmasked(wanted) if ":/" in wanted else Path(wanted).expanduser().resolve().as_uri()
         # A database has no folder of its own, and MLflow would take the working one.
         return (user_data_path("lae") / "artifacts").as_uri() if self.is_sql else None
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Planned:
+    """A run as the store is to know it."""
+
     name: str
     params: dict[str, str]
     tags: dict[str, str]  # its identity, configuration, data and code

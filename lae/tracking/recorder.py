@@ -10,6 +10,8 @@ import yaml
 
 from lae.checkpoint import Progress, to_npz
 from lae.errors import LaeError
+from lae.metrics import TRAIN_ERROR
+from lae.passwords import masked
 from lae.tracking import names
 from lae.tracking.description import describe
 from lae.tracking.earlier import find_earlier
@@ -20,6 +22,8 @@ from lae.tracking.store import DeletedError, Point, Store, StoredRun, has_tag
 
 
 class Recorder:
+    """Call `begin`, then `claim` and `record` as often as needed, then `end`."""
+
     def __init__(
         self, store: Store, experiment: str, artifacts: str | None, tags: Mapping[str, str], say: Callable[[str], None]
     ) -> None:
@@ -30,36 +34,40 @@ class Recorder:
         with store.guard(), store.lock():
             experiment_id = store.experiment(experiment)
             if experiment_id is None and artifacts and not store.location.database:
-                say(f"The files of the new experiment {experiment!r} go to {artifacts} (tracking.artifacts).")
+                say(f"The files of the new experiment {experiment!r} go to {masked(artifacts)} (tracking.artifacts).")
             self.experiment_id = experiment_id or store.create_experiment(experiment, artifacts)
             self._owner = Owner(store.location)
         self._open: dict[str, StoredRun] = {}  # by identity
         self._logged: dict[str, dict[str, set[int]]] = {}  # by identity and metric, the steps
         self._shared = False
+        self._claims = 0
 
-    def begin(
-        self, name: str, command: str, runs: Sequence[Planned], reuse: bool, launch: str | None
-    ) -> dict[str, StoredRun]:
-        """Open the sweep, take over its interrupted runs, and return by identity what the store has of its runs.
-
-        The jobs of a stock Hydra launcher name one `launch`, and share its sweep.
-        """
-        store, self._shared = self.store, launch is not None
+    def begin(self, name: str, command: str, shared_launch: str | None) -> None:
+        """Open the sweep. The jobs of a stock Hydra launcher name one `shared_launch`, and share its sweep."""
+        store = self.store
+        self._shared = shared_launch is not None
         owned = {names.OWNER: self._owner.tag}
         with store.guard(), store.lock():
             mend(store)
-            rerun = self._tags.get(names.RERUN, "")
-            earlier = find_earlier(store, self.experiment_id, runs, rerun) if reuse else {}
-            shared = launch and store.search("sweep", has_tag(names.LAUNCH, launch), experiment_id=self.experiment_id)
-            if shared:
-                self.sweep = shared[0]
+            opened = []
+            if shared_launch:
+                opened = store.search("sweep", has_tag(names.LAUNCH, shared_launch), experiment_id=self.experiment_id)
+            if opened:
+                self.sweep = opened[0]
                 store.log(self.sweep, tags=owned)
                 store.set_status(self.sweep, "RUNNING")
             else:
-                tags = {names.COMMAND: command[:5000], names.LAUNCH: launch or self._owner.tag, **self._tags}
+                tags = {names.COMMAND: command[:5000], names.LAUNCH: shared_launch or self._owner.tag, **self._tags}
                 self.sweep = store.create(self.experiment_id, "sweep", name, tags | owned)
                 store.log(self.sweep, tags=describe(self.sweep))
-            write_plan(store, self.sweep, self._owner.tag, runs)
+
+    def claim(self, runs: Sequence[Planned], reuse: bool) -> dict[str, StoredRun]:
+        """Add runs to the sweep, and take over those that were interrupted. Returns what the store has, by identity."""
+        store = self.store
+        self._claims += 1
+        with store.guard(), store.lock():
+            write_plan(store, self.sweep, f"{self._owner.tag}-{self._claims:05}", runs)
+            earlier = find_earlier(store, self.experiment_id, runs, self._tags.get(names.RERUN, "")) if reuse else {}
             for identity, stored in earlier.items():
                 if stored.outcome in ("unfinished", "failed"):
                     store.log(stored, tags=self._child_tags())
@@ -71,6 +79,7 @@ class Recorder:
         return {names.OWNER: self._owner.tag, names.PARENT: self.sweep.id, names.member(self.sweep.id): "true"}
 
     def include(self, reused: StoredRun) -> None:
+        """Make a run of an earlier sweep a member of this one too."""
         with contextlib.suppress(DeletedError):  # a report then counts it as missing
             self.store.log(reused, tags={names.member(self.sweep.id): "true"})
 
@@ -90,7 +99,8 @@ class Recorder:
 
     def _record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> str:
         """The status comes last, so a FINISHED run is whole."""
-        store, identity = self.store, planned.identity
+        store = self.store
+        identity = planned.identity
         ended = progress.status != "unfinished"
         files = {}
         if ended or identity not in self._logged:
@@ -123,6 +133,16 @@ class Recorder:
             del self._open[identity], self._logged[identity]
         return run.id
 
+    def abandon(self, planned: Planned) -> str:
+        """Mark an open run KILLED. Returns its id, or nothing if it never reached the store."""
+        run = self._open.pop(planned.identity, None)
+        self._logged.pop(planned.identity, None)
+        if run is None:
+            return ""
+        with contextlib.suppress(DeletedError):
+            self.store.set_status(run, "KILLED")
+        return run.id
+
     def end(self, status: str) -> None:
         """Whatever is still open was interrupted. If the store fails here, the next launch mends the statuses."""
         try:
@@ -153,7 +173,7 @@ def _new_points(progress: Progress, logged: dict[str, set[int]]) -> list[Point]:
     curves = {key: values.tolist() for key, values in progress.curves().items()}
     if progress.status == "diverged" and curves:
         # MLflow shows a metric's last value as the result, and sorts NaN last. A run's page hides such metrics.
-        losses = curves["loss/train"]
+        losses = curves[TRAIN_ERROR]
         curves = {key: [*values, math.nan] for key, values in curves.items()} | {"diverged/loss_train": losses}
     points = []
     for key, values in curves.items():

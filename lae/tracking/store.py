@@ -1,15 +1,18 @@
 """An open MLflow store: safe creation, paged searches, files, and errors that a user can read."""
 
+import functools
 import os
 import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from lae.tracking.manners import quiet_and_quick  # isort: split
 
 import sqlalchemy
 from filelock import FileLock
@@ -24,7 +27,7 @@ from mlflow.utils.rest_utils import http_request
 
 from lae.disk import write_durably
 from lae.errors import LaeError, cause
-from lae.text import without_passwords
+from lae.passwords import without_passwords
 from lae.tracking import database, names
 from lae.tracking.location import Location
 
@@ -42,6 +45,8 @@ class DeletedError(LaeError):
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A sweep, a training run or a summary, as MLflow has it."""
+
     id: str
     experiment_id: str
     name: str
@@ -55,11 +60,12 @@ class StoredRun:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        info, data = run.info, run.data
+        info = run.info
+        data = run.data
         if int(data.tags.get(names.FORMAT, 0)) > names.FORMAT_VERSION:
             raise LaeError(f"run {info.run_id} was stored by a newer lae (format {data.tags[names.FORMAT]}): upgrade")
-        identity = info.run_id, info.experiment_id, info.run_name, info.status, info.start_time, info.artifact_uri
-        return cls(*identity, data.params, data.metrics, data.tags)
+        about = info.run_id, info.experiment_id, info.run_name, info.status, info.start_time, info.artifact_uri
+        return cls(*about, data.params, data.metrics, data.tags)
 
     @property
     def outcome(self) -> str:
@@ -77,6 +83,8 @@ class StoredRun:
 
 
 class Store:
+    """With `create`, a missing store is made. With `read_only`, not even a moved one is written to."""
+
     def __init__(self, location: Location, create: bool = False, read_only: bool = False) -> None:
         self.location = location
         self.uri = database.sqlite_uri(location.database) if location.database else location.uri
@@ -108,8 +116,10 @@ class Store:
 
     @contextmanager
     def guard(self) -> Iterator[None]:
+        """Around every use of MLflow. It turns each library's errors into ours."""
         try:
-            yield
+            with quiet_and_quick():
+                yield
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
             deleted = re.search(r"run \w+ must be in (the )?'active'|Run with id=\w+ not found", str(error))
             kind = DeletedError if deleted else LaeError
@@ -121,41 +131,34 @@ class Store:
         return FileLock(self.location.state / f"{name}.lock")
 
     def experiment(self, name: str) -> str | None:
+        """Its id, if there is one of that name."""
         with self.guard():
-            found: Experiment | None = self.client.get_experiment_by_name(name)
-        if found and found.lifecycle_stage == "deleted":
+            experiment: Experiment | None = self.client.get_experiment_by_name(name)
+        if experiment and experiment.lifecycle_stage == "deleted":
             raise LaeError(
                 f"the experiment {name!r} was deleted, and MLflow keeps its name: choose another with "
-                f"tracking.experiment=NAME, or run `mlflow experiments restore -x {found.experiment_id}`"
+                f"tracking.experiment=NAME, or run `mlflow experiments restore -x {experiment.experiment_id}`"
             )
-        return found.experiment_id if found else None
+        return experiment.experiment_id if experiment else None
 
     def create_experiment(self, name: str, artifacts: str | None) -> str:
+        """Its tag makes the UI open in the view for training."""
         with self.guard():
             return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
     def search(self, kind: str, *conditions: str, experiment_id: str | None = None) -> list[StoredRun]:
         """Oldest first, in one experiment or in all."""
-        found, token = dict[str, StoredRun](), None
         query = " AND ".join([has_tag(names.KIND, kind), *conditions])
         with self.guard():
-            experiments = [experiment_id] if experiment_id else list(self._experiment_ids())
-            while experiments:
-                page = self.client.search_runs(
-                    experiments, query, ViewType.ACTIVE_ONLY, 1000, ["attributes.start_time ASC"], token
-                )
-                found |= {run.info.run_id: StoredRun.of(run) for run in page}
-                if not (token := page.token):
-                    break
-        return list(found.values())
-
-    def _experiment_ids(self) -> Iterator[str]:
-        token = None
-        while True:
-            page = self.client.search_experiments(page_token=token)
-            yield from (experiment.experiment_id for experiment in page)
-            if not (token := page.token):
-                return
+            experiments: list[Any] = [experiment_id]
+            if experiment_id is None:
+                experiments = [experiment.experiment_id for experiment in _all_pages(self.client.search_experiments)]
+            search = functools.partial(
+                self.client.search_runs, experiments, query, ViewType.ACTIVE_ONLY, 1000, ["attributes.start_time ASC"]
+            )
+            # By id, since a run that is created meanwhile can push another onto two pages.
+            runs = {run.info.run_id: StoredRun.of(run) for run in _all_pages(search)} if experiments else {}
+        return list(runs.values())
 
     def get(self, run_id: str) -> StoredRun:
         with self.guard():
@@ -243,6 +246,14 @@ class Store:
 def has_tag(key: str, value: str) -> str:
     """A search condition. The value is one of our own ids, never a user's text."""
     return f"tags.`{key}` = '{value}'"
+
+
+def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
+    page = search()
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
 
 
 def _reason(error: Exception) -> str:

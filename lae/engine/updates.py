@@ -5,21 +5,27 @@ whole update, and import the compiler, which costs a second.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lae.config import options as o
 
-Gradient = Callable[[], tuple[float, list[Tensor | None]]]
+
+class Gradient(NamedTuple):
+    """An objective's value, and its derivative for each parameter. One that took no part has None."""
+
+    value: float
+    tensors: list[Tensor | None]
 
 
 class FirstOrder:
     """Adam, AdamW or SGD. The kernels walk raw memory, so every parameter and gradient must be contiguous."""
 
     def __init__(self, options: o.Adam | o.Sgd, parameters: list[Tensor], state: dict[str, Any] | None) -> None:
-        self.options, self.parameters = options, parameters
+        self.options = options
+        self.parameters = parameters
         self.state = state or {
             "steps": parameters[0].new_zeros((), dtype=torch.float32),
             "means": [torch.zeros_like(parameter) for parameter in parameters],
@@ -28,7 +34,8 @@ class FirstOrder:
         self._one = torch.ones_like(self.state["steps"])
 
     def step(self, gradients: list[Any], lr: float) -> None:
-        options, state = self.options, self.state
+        options = self.options
+        state = self.state
         if isinstance(options, o.Sgd):
             torch._fused_sgd_(
                 self.parameters,
@@ -43,7 +50,8 @@ class FirstOrder:
                 is_first_step=False,
             )
             return
-        (torch._fused_adamw_ if isinstance(options, o.AdamW) else torch._fused_adam_)(
+        kernel = torch._fused_adamw_ if options.decouples_decay else torch._fused_adam_
+        kernel(
             self.parameters,
             gradients,
             state["means"],
@@ -88,6 +96,8 @@ def _real(tensor: Tensor) -> Tensor:
 
 
 class Lbfgs:
+    """`torch.optim.LBFGS` on a loss that is scaled up."""
+
     # torch.optim.LBFGS drops curvature pairs with y·s ≤ 1e-10, and then crawls. At this size of the loss, that
     # limit lies below float64's own.
     VARIANCE_SCALED_TO = 1e9
@@ -96,7 +106,9 @@ class Lbfgs:
         self, options: o.Lbfgs, parameters: list[Tensor], state: dict[str, Any] | None, variance: float
     ) -> None:
         """`variance` is the data's, per feature: the loss of a model that has learnt nothing."""
-        self.parameters, self.variance, self.tolerance = parameters, variance, options.tolerance
+        self.parameters = parameters
+        self.variance = variance
+        self.tolerance = options.tolerance
         self.optimizer = torch.optim.LBFGS(
             parameters,
             max_iter=options.iterations,
@@ -109,9 +121,10 @@ class Lbfgs:
         self.state = self.optimizer.state[parameters[0]]
         self.state.update(state or {})
 
-    def minimise(self, gradient: Gradient) -> bool:
+    def minimise(self, gradient: Callable[[], Gradient]) -> bool:
         """Do one block of iterations, and say whether it gained next to nothing."""
-        scale, losses = self.VARIANCE_SCALED_TO / self.variance, []
+        scale = self.VARIANCE_SCALED_TO / self.variance
+        losses = []
 
         def closure() -> float:
             loss, gradients = gradient()

@@ -1,0 +1,151 @@
+"""The `objective` group: what training minimises.
+
+E is the encoder (k, d), D the decoder (d, k), z a row's code, and R the squared error summed over the d features.
+To add one, subclass `Objective` with its `value`, and name the class in a file in conf/objective/.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import PositiveFloat
+
+from lae.config.options.base import Custom, Option
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from lae.config.spec import RunSpec
+    from lae.engine.losses import Terms
+    from lae.engine.models import Linear
+
+
+@dataclass(frozen=True)
+class Objective(Option):
+    """It uses tensors' methods alone, so that checking a config imports no PyTorch."""
+
+    suits_any_model: ClassVar[bool] = False  # if not, it is for the four linear architectures
+    is_a_loss: ClassVar[bool] = True  # if not, it gives a gradient, but no value that a line search could follow
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        """On the scale of R; the engine divides it by d.
+
+        `terms` are those of a batch, and `eigenvalue` is the data's k-th, by which to scale a penalty.
+        """
+        raise NotImplementedError
+
+    def uniform_penalty(self, eigenvalue: float) -> float | None:
+        """λ, if the objective is R + λ(‖E‖² + ‖D‖²)."""
+        return None
+
+    def conflict(self, spec: "RunSpec") -> str | None:
+        if self.suits_any_model or spec.architecture.is_linear:
+            return None
+        return (
+            f"{spec.chosen('objective')} is for the four linear architectures, "
+            f"and {spec.chosen('architecture')} takes objective=mse"
+        )
+
+
+@dataclass(frozen=True)
+class Mse(Objective):
+    """R."""
+
+    suits_any_model: ClassVar[bool] = True
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        return terms.error()
+
+
+@dataclass(frozen=True)
+class L2(Objective):
+    """R + λ(‖E‖² + ‖D‖²), with λ the `strength` times the k-th eigenvalue (Kunin et al., 2019)."""
+
+    strength: PositiveFloat
+
+    def __post_init__(self) -> None:
+        _require_below_one(self.strength)
+
+    def uniform_penalty(self, eigenvalue: float) -> float:
+        return self.strength * eigenvalue
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        return terms.error() + self.uniform_penalty(eigenvalue) * _unit_sizes(model, terms).sum()
+
+
+@dataclass(frozen=True)
+class NonuniformL2(Objective):
+    """R + Σ λᵢ(‖Eᵢ‖² + ‖Dᵢ‖²), with λᵢ rising evenly to `strength` times the k-th eigenvalue (Bao et al., 2020)."""
+
+    strength: PositiveFloat
+
+    def __post_init__(self) -> None:
+        _require_below_one(self.strength)
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        penalties = _rising(terms) * self.strength * eigenvalue
+        return terms.error() + (penalties * _unit_sizes(model, terms)).sum()
+
+
+@dataclass(frozen=True)
+class Nested(Objective):
+    """The mean over j of R with the first j units alone (Oftadeh et al., 2020)."""
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        used = _rising(terms).flip(0)  # the share of the j in which each unit takes part
+        both_used = used.minimum(used[:, None])
+        error = terms.target - 2 * (used * terms.cross).sum() + (terms.codes * terms.gram * both_used).sum()
+        return error + _imbalance(model, eigenvalue)
+
+
+@dataclass(frozen=True)
+class Rotation(Objective):
+    """R, with a gradient that also turns the units until their codes are uncorrelated (Bao et al., 2020).
+
+    With T the strict upper triangle of z zᵀ and A = (T − Tᵀ) / 2, E's gradient loses AE and D's loses DAᵀ.
+    """
+
+    is_a_loss: ClassVar[bool] = False
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        codes = terms.codes
+        if model.code_bias is not None:  # a bias can take any value, and would skew the axes by as much
+            codes = codes - terms.code_mean.outer(terms.code_mean)
+        upper = codes.detach().to(model.encoder).triu(1)
+        skew = (upper - upper.T) / 2
+        # Because A is skew, this is 0, and only its gradient counts.
+        turn = sum((skew @ weight.detach() * weight).sum() for weight in (model.encoder, model.decoder_rows))
+        return terms.error() - turn + _imbalance(model, eigenvalue)
+
+
+@dataclass(frozen=True)
+class CustomObjective(Custom, Objective):
+    """A user's function of the model and a batch, made as `target(**arguments)`."""
+
+    suits_any_model: ClassVar[bool] = True
+
+
+def _require_below_one(strength: float) -> None:
+    if strength >= 1:
+        raise ValueError(f"at strength={strength} the penalty collapses the last unit. It must be below 1")
+
+
+def _rising(terms: "Terms") -> "Tensor":
+    """1/k, 2/k, ..., 1."""
+    ones = terms.cross.new_ones(len(terms.cross))
+    return ones.cumsum(0) / len(ones)
+
+
+def _unit_sizes(model: "Linear", terms: "Terms") -> "Tensor":
+    """‖Eᵢ‖² + ‖Dᵢ‖² for each unit."""
+    return model.encoder.square().sum(1) + terms.gram.diagonal()
+
+
+def _imbalance(model: "Linear", eigenvalue: float) -> "Tensor | float":
+    """A pull between E and Dᵀ for untied weights, which is 0 at PCA's solution.
+
+    Without it, `nested` drifts along (aEᵢ, Dᵢ / a) until it stalls, and `rotation` stops at codes that are
+    uncorrelated on axes that are not orthogonal.
+    """
+    if model.decoder is None:
+        return 0.0
+    return eigenvalue * (model.encoder - model.decoder).square().sum()

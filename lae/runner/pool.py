@@ -1,0 +1,61 @@
+"""Where a sweep's workers come from, and how many it gets."""
+
+from collections.abc import Callable, Sequence
+
+from joblib import cpu_count
+
+from lae.config.spec import RunSpec, Settings
+from lae.errors import LaeError
+from lae.runner import packing, processes
+from lae.runner.workers import InlineWorker, ProcessWorker, Worker
+
+
+class Pool:
+    """On a Dask cluster, in processes on this machine, or `inline`. `lanes` is how many packs can train at once."""
+
+    def __init__(self, settings: Settings, inline: bool, note: Callable[[str], None]) -> None:
+        self._compute = settings.compute
+        self._inline = inline
+        self._workers: list[Worker] = []
+        self._cluster = None
+        self.lanes = self._compute.workers or cpu_count()
+        if settings.dry_run:
+            return
+        if self._compute.scheduler:
+            from lae.runner.cluster import Cluster
+
+            self._cluster = Cluster(self._compute.scheduler, note)
+            self.lanes = self._compute.workers or max(self._cluster.size(), 1)
+        elif not inline:
+            processes.warm_up()
+
+    def require_devices(self, specs: Sequence[RunSpec]) -> None:
+        """Refuse a GPU that this machine lacks. A cluster's workers have their own."""
+        gpus = set() if self._compute.scheduler else {spec.device for spec in specs} - {"cpu"}
+        for device in sorted(gpus):
+            import torch
+
+            count = torch.cuda.device_count()
+            if (torch.device(device).index or 0) >= count:
+                raise LaeError(f"device={device}: PyTorch finds {count} GPUs here, so use device=cpu")
+
+    def more_workers(self, packs: list[packing.Pack]) -> list[Worker]:
+        """The workers to add for these packs."""
+        new: list[Worker]
+        if not packs:
+            return []
+        if self._cluster:
+            new = [self._cluster] * (self.lanes - len(self._workers))
+        else:
+            count = min(self.lanes - len(self._workers), len(packs), packing.workers_that_fit(packs))
+            if count <= 0:
+                return []
+            threads = packing.useful_threads(packs, self.lanes // (len(self._workers) + count))
+            new = [InlineWorker() if self._inline else ProcessWorker(threads) for _ in range(count)]
+        self._workers += new
+        return new
+
+    def close(self) -> None:
+        """End every worker, whatever it is doing."""
+        for worker in [self._cluster] if self._cluster else self._workers:
+            worker.stop()

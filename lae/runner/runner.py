@@ -1,0 +1,277 @@
+"""The runner: it plans runs, skips those that are done, trains the rest and records them.
+
+It prints nothing, handles no signal and never exits. The command line and `lae.sweep` are its users.
+"""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from lae.checkpoint import Progress
+from lae.config.spec import RunSpec, Settings
+from lae.errors import LaeError
+from lae.runner import packing
+from lae.runner.checkpoint_folder import Checkpoints
+from lae.runner.dispatch import Dispatcher
+from lae.runner.events import Advanced, Ended, Event, Note, Opened, Queued, Waiting
+from lae.runner.identity import digest
+from lae.runner.packing import Member
+from lae.runner.plan import Run, notes, plan
+from lae.runner.pool import Pool
+from lae.runner.versions import versions
+from lae.text import counted
+from lae.tracking import names
+from lae.tracking.location import Location
+
+if TYPE_CHECKING:
+    from lae.tracking.recorder import Recorder
+    from lae.tracking.store import StoredRun
+
+
+class Runner:
+    """One sweep. Runs can be submitted while others train, and stopped one by one.
+
+    Use it from one thread, as a context manager. Workers train in the background, but the store is written to only
+    while you iterate over `events`.
+
+    Parameters
+    ----------
+    settings : Settings
+        The store, the workers, and whether this is a dry run or a rerun.
+    name, command : str
+        The sweep's name in MLflow, and how to repeat it.
+    shared_launch : str, optional
+        Runners that give the same text share one sweep, as the jobs of a stock Hydra launcher do.
+    inline : bool
+        Train in this process, and not in workers.
+
+    Attributes
+    ----------
+    runs : list of Run
+        All that were submitted, in order.
+    outcomes : dict of Run to Ended
+        Of those that have ended.
+
+    Examples
+    --------
+    >>> from lae.grid import compose
+    >>> from lae.runner.events import Advanced
+    >>> request = compose(["dataset=line", "epochs=2,100000", "compute.checkpoint_seconds=0"])
+    >>> with Runner(request.settings, request.name, request.command) as runner:
+    ...     short, long = runner.submit(request.specs)
+    ...     for event in runner.events():
+    ...         if isinstance(event, Advanced) and event.run is long:
+    ...             runner.stop(long)
+    >>> runner.outcomes[short].status, runner.outcomes[long].status
+    ('finished', 'stopped')
+    """
+
+    def __init__(
+        self, settings: Settings, name: str, command: str, shared_launch: str | None = None, inline: bool = False
+    ) -> None:
+        self.settings = settings
+        self.location = Location.of(settings.tracking.uri)
+        self.runs: list[Run] = []
+        self.outcomes: dict[Run, Ended] = {}
+        self._sweep = name, command, shared_launch
+        self._artifacts = self.location.place_for_files(settings.tracking.artifacts)
+        self._by_identity: dict[str, Run] = {}
+        self._events: deque[Event] = deque()
+        self._submitted: deque[list[Run]] = deque()  # not yet looked up in the store
+        self._started: set[Run] = set()
+        self._unrecorded: deque[Member] = deque()  # they ended in a launch that did not get them into the store
+        self._reusable: deque[tuple[Run, StoredRun]] = deque()
+        self._has_new_failure = False
+        self._recorder: Recorder | None = None
+        folder = self.location.state / "checkpoints" / digest(settings.tracking.experiment)
+        self._checkpoints = Checkpoints(folder)
+        self._pool = Pool(settings, inline, self._note)
+        self._dispatcher = Dispatcher(self._checkpoints, settings.compute.checkpoint_seconds)
+
+    @property
+    def sweep_id(self) -> str:
+        """The id of the sweep's own run in MLflow, or nothing before the store is open."""
+        return self._recorder.sweep.id if self._recorder else ""
+
+    def submit(self, specs: Sequence[RunSpec], rows: Any = None) -> list[Run]:
+        """Check the specs against their data, and queue them.
+
+        Parameters
+        ----------
+        specs : sequence of RunSpec
+        rows : array or DataFrame, optional
+            The data, in place of the file that the specs name.
+
+        Returns
+        -------
+        list of Run
+            Each distinct run once. One that was submitted before is the same object, and is not queued again.
+        """
+        self._pool.require_devices(specs)
+        planned = plan(specs, rows)
+        new = [run for run in planned if run.planned.identity not in self._by_identity]
+        self._events.extend(map(Note, notes(new)))
+        is_first = not self.runs
+        if is_first and self.settings.rerun and self._checkpoints.join_rerun(new, write=not self.settings.dry_run):
+            self._note("Going on with the rerun that was interrupted.")
+        self.runs += new
+        self._by_identity |= {run.planned.identity: run for run in new}
+        self._submitted.append(new)
+        if is_first and self.location.is_new:  # nothing can be reused, so training need not wait for MLflow to start
+            self._queue(new, done=[])
+        return [self._by_identity[run.planned.identity] for run in planned]
+
+    def events(self) -> Iterator[Event]:
+        """Record what the workers do, and tell of it, until every run that was submitted has ended."""
+        while True:
+            if self._events:
+                yield self._events.popleft()
+            elif self._submitted and self.settings.dry_run:
+                self._preview(self._submitted.popleft())
+            elif self._submitted and not self._recorder:
+                yield from self._open()
+            elif self._submitted:
+                self._take_on(self._submitted.popleft())
+            elif self.settings.dry_run or len(self.outcomes) == len(self.runs):
+                return
+            elif self.settings.fail_fast and self._has_new_failure:
+                raise LaeError("a run did not finish, and fail_fast=true")
+            else:
+                self._record_news()
+
+    def stop(self, run: Run) -> None:
+        """End one run where it is. It keeps its checkpoint, so a later sweep goes on from there."""
+        if run not in self.outcomes:
+            self._dispatcher.drop(run)
+            run_id = self._recorder.abandon(run.planned) if self._recorder else ""
+            self._end(Ended(run, run_id, "stopped", "", {}))
+
+    def close(self, failed: bool = False) -> None:
+        """End the workers, and give the sweep its status. The runs that are still open are marked KILLED."""
+        self._dispatcher.stop()
+        self._pool.close()
+        if not self._recorder:
+            return
+        statuses = {outcome.status for outcome in self.outcomes.values()}
+        is_complete = len(self.outcomes) == len(self.runs) and "stopped" not in statuses
+        if is_complete:
+            self._checkpoints.end_rerun()
+        if failed or (is_complete and statuses - {"finished"}):
+            self._recorder.end("FAILED")
+        else:
+            self._recorder.end("FINISHED" if is_complete else "KILLED")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            self.close()
+            return
+        with contextlib.suppress(LaeError):  # keep the first fault in view
+            self.close(failed=isinstance(error, Exception))
+
+    def _note(self, text: str) -> None:
+        self._events.append(Note(text))
+
+    def _open(self) -> Iterator[Event]:
+        # Importing MLflow takes a second or two, which the workers spend starting.
+        from lae.tracking.recorder import Recorder
+        from lae.tracking.store import Store
+
+        yield Waiting()
+        store = Store(self.location, create=True)
+        yield Opened()
+        tags = {names.VERSION + name: version for name, version in versions().items()}
+        if self._checkpoints.rerun:
+            tags[names.RERUN] = self._checkpoints.rerun
+        recorder = Recorder(store, self.settings.tracking.experiment, self._artifacts, tags, self._note)
+        recorder.begin(*self._sweep)
+        self._recorder = recorder
+
+    def _preview(self, runs: list[Run]) -> None:
+        """A dry run's look at the store."""
+        if self._started.issuperset(runs):
+            return
+        from lae.tracking.earlier import find_earlier
+        from lae.tracking.store import NoStoreError, Store
+
+        earlier = {}
+        with contextlib.suppress(NoStoreError):
+            store = Store(self.location, read_only=True)
+            if experiment_id := store.experiment(self.settings.tracking.experiment):
+                earlier = find_earlier(store, experiment_id, [run.planned for run in runs], self._checkpoints.rerun)
+        settled = self._settled(runs, earlier)
+        self._queue([run for run in runs if run not in settled], list(settled))
+
+    def _take_on(self, runs: list[Run]) -> None:
+        """Reuse what the store has of these runs, and queue the rest."""
+        assert self._recorder
+        runs = [run for run in runs if run not in self.outcomes]
+        has_head_start = not self._started.isdisjoint(runs)
+        earlier = self._recorder.claim([run.planned for run in runs], reuse=not has_head_start)
+        if has_head_start:
+            return
+        settled = self._settled(runs, earlier)
+        self._queue([run for run in runs if run not in settled], list(settled))
+        self._reusable.extend(settled.items())
+
+    def _settled(self, runs: list[Run], earlier: Mapping[str, "StoredRun"]) -> dict[Run, "StoredRun"]:
+        """The runs that need no training."""
+        if damaged := [stored for stored in earlier.values() if stored.damage]:
+            example = f"{damaged[0].name}: {damaged[0].damage}"
+            self._note(f"Training {counted(len(damaged), 'damaged run')} again, such as {example}.")
+        pairs = ((run, earlier.get(run.planned.identity)) for run in runs)
+        return {run: stored for run, stored in pairs if stored and stored.is_settled}
+
+    def _queue(self, runs: list[Run], done: list[Run]) -> None:
+        pending = [Member(run, self._checkpoint(run)) for run in runs]
+        unfinished = [member for member in pending if member.progress.status == "unfinished"]
+        packs = packing.pack(unfinished, self._pool.lanes)
+        self._started.update(runs)
+        self._events.append(Queued(done, pending, packs))
+        if not self.settings.dry_run:
+            self._unrecorded.extend(member for member in pending if member.progress.status != "unfinished")
+            self._dispatcher.add(packs, self._pool.more_workers(packs))
+
+    def _checkpoint(self, run: Run) -> Progress:
+        progress = self._checkpoints.load(run)
+        if progress is None and not self.settings.dry_run:
+            path = self._checkpoints.set_aside(run)
+            self._note(f"{run.planned.name} starts again: its checkpoint is unreadable, and is now {path}.")
+        return progress or Progress()
+
+    def _record_news(self) -> None:
+        """One write to the store, or a short wait for something to write."""
+        assert self._recorder
+        if self._reusable:
+            self._reuse(*self._reusable.popleft())
+            return
+        news = self._unrecorded.popleft() if self._unrecorded else self._dispatcher.poll(timeout=0.1)
+        if news is None or news.run in self.outcomes:
+            self._events.append(Waiting())
+            return
+        run, progress = news
+        run_id = self._recorder.record(run.planned, run.spec.as_config(), progress)
+        self._events.append(Advanced(run, progress))
+        if progress.status != "unfinished":
+            self._end(Ended(run, run_id, progress.status, progress.error, progress.results()))
+
+    def _reuse(self, run: Run, stored: "StoredRun") -> None:
+        assert self._recorder
+        if run in self.outcomes:
+            return
+        self._recorder.include(stored)
+        if stored.outcome == "finished":
+            self._end(Ended(run, stored.id, "finished", "", stored.metrics, reused=True))
+        else:
+            self._end(Ended(run, stored.id, "diverged", stored.tags.get(names.ERROR, ""), {}, reused=True))
+
+    def _end(self, outcome: Ended) -> None:
+        self.outcomes[outcome.run] = outcome
+        self._events.append(outcome)
+        if outcome.status in ("finished", "diverged"):
+            self._checkpoints.discard(outcome.run)
+        if outcome.status in ("diverged", "failed") and not outcome.reused:
+            self._has_new_failure = True
