@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from lae.data.files import File
 from lae.data.mnist import Mnist
+from lae.data.source import Mapped
 from lae.errors import LaeError
 
 FRAME = pd.DataFrame(np.round(table(30, 4), 4), columns=["height", "weight", "age", "pulse rate"])
@@ -176,3 +177,65 @@ def test_a_kaggle_style_table_has_scikit_learns_eigenvalues():
     expected = PCA(50, svd_solver="full").fit(rows).explained_variance_ * (1 - 1 / len(rows))
     np.testing.assert_allclose(data.pca.eigenvalues[:50], expected, rtol=1e-10)
     assert len(set(data.train.labels)) == 10
+
+
+def assert_same_source(taken, saved):
+    assert (taken.values.dtype.str, taken.values.shape) == (saved.values.dtype.str, saved.values.shape)
+    assert taken.values.tobytes() == saved.values.tobytes()
+    np.testing.assert_array_equal(taken.labels, saved.labels, strict=True)
+    for field in ("names", "image_shape", "full_scale", "notes"):
+        assert getattr(taken, field) == getattr(saved, field), field
+
+
+ARRAYS = {
+    "plain": table(),
+    "lists": table().tolist(),
+    "strided float32": table().astype("f4")[::2, ::2],
+    "column-major and big-endian": np.asfortranarray(table(), ">f8"),
+    "with an index": np.column_stack([np.arange(300), table()]),
+    "images": np.random.default_rng(0).integers(0, 256, (20, 5, 6, 1), np.uint8),
+}
+
+
+@pytest.mark.parametrize("kind", ARRAYS)
+@pytest.mark.parametrize("large", [False, True])
+def test_an_array_in_memory_is_copied_and_taken_as_its_file_is_read(kind, large, monkeypatch):
+    if large:
+        monkeypatch.setattr("lae.data.files.IN_MEMORY_BYTES", 100)
+        monkeypatch.setattr("lae.data.source.IN_MEMORY_BYTES", 100)
+    np.save("t.npy", ARRAYS[kind])
+    for file in (File("t.npy"), File("t.npy", label="1", exclude=("2",))):
+        taken = file.take(ARRAYS[kind])
+        assert_same_source(taken, file.read())
+        assert isinstance(taken.storage, Mapped) == large
+        assert not np.shares_memory(taken.values, ARRAYS[kind])
+
+
+def test_a_frame_is_taken_as_its_parquet_file_is_read():
+    frame = FRAME.assign(id=range(30), visits=[3, 1] * 15, smokes=[True, False] * 15, day=pd.Timestamp("2024-05-01"))
+    frame = frame.assign(Label=pd.Categorical(list("abc") * 10)).set_axis(np.arange(30) ** 2)
+    frame.to_parquet("t.parquet", index=False)
+    file = File("t.parquet", exclude=("day",))
+    assert_same_source(file.take(frame), file.read())
+    unnamed = File("<frame>").take(pd.DataFrame(table()))
+    assert unnamed.names == ()
+    np.testing.assert_array_equal(unnamed.values, table())
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ([[1.0, 2.0], [3.0, np.nan]], "row 2, column '1' holds nan"),
+        ([[1, 2], [3]], "expected an array or a DataFrame"),
+        ([1, 2, 3], r"shaped \(3,\)"),
+        (np.ma.masked_less(table(), 0), "masked"),
+        (pd.DataFrame({"a": [1.0, np.nan], "b": [1, 2]}), "row 2, column 'a' is empty"),
+        (pd.DataFrame({"a": [1.5, "n/a"], "b": [1, 2]}), "row 2, column 'a' holds 'n/a'"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column is named 'a'"),
+        (FRAME[:0], "no rows"),
+        (pd.DataFrame(), "no rows"),
+    ],
+)
+def test_bad_rows_in_memory_are_refused_with_the_place(rows, words):
+    with pytest.raises(LaeError, match=f"<rows>: .*{words}"):
+        File("<rows>").take(rows)

@@ -3,10 +3,10 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -30,23 +30,28 @@ class File:
     decimal: Literal["point", "comma"] | None = None
 
     def read(self, exactly: tuple[str, ...] = (), count: int = 0) -> Source:
-        """A trained run passes the names and the number of its features."""
-        path, wanted = Path(self.path).expanduser(), Wanted(self.label, self.exclude, self.keep, exactly, count)
-        try:
-            if not path.exists():
-                raise LaeError("there is no such file or folder")
-            if path.is_dir():
-                source = _read_images(path)
-            elif path.suffix.lower() in (".npy", ".npz"):
-                source = _read_array(path, replace(wanted, exactly=()))
-            else:
-                with scratch_folder() as scratch:
-                    source = self._read_table(path, wanted, scratch)
-            source.require_finite()
-        except (LaeError, OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise LaeError(f"{path}: {cause(error)}") from error
-        rows, features = source.values.shape
-        return replace(source, notes=(f"Read {path}: {rows:,} rows of {features:,} features.", *source.notes))
+        """Read the rows at `path`. A trained run passes the names (`exactly`) and the `count` of its features."""
+        path = Path(self.path).expanduser()
+        wanted = Wanted(self.label, self.exclude, self.keep, exactly, count)
+        return _checked(str(path), lambda: self._read_path(path, wanted))
+
+    def take(self, rows: Any) -> Source:
+        """Copy rows that are given in memory. `path` is then only their name in messages.
+
+        An array gives what its .npy file would, and a DataFrame what its Parquet file would without the index.
+        """
+        wanted = Wanted(self.label, self.exclude, self.keep)
+        return _checked(self.path, lambda: _take(rows, wanted))
+
+    def _read_path(self, path: Path, wanted: Wanted) -> Source:
+        if not path.exists():
+            raise LaeError("there is no such file or folder")
+        if path.is_dir():
+            return _read_images(path)
+        if path.suffix.lower() in (".npy", ".npz"):
+            return _read_array(path, replace(wanted, exactly=()))
+        with scratch_folder() as scratch:
+            return self._read_table(path, wanted, scratch)
 
     def _read_table(self, path: Path, wanted: Wanted, scratch: Path) -> Source:
         import duckdb
@@ -72,39 +77,89 @@ class File:
             raise LaeError(f"its rows differ in their number of columns, or a quote is not closed{where}") from error
 
 
+def _checked(name: str, load: Callable[[], Source]) -> Source:
+    """Call `load`, refuse values that are not finite, and put `name` into the first note and into any error."""
+    try:
+        source = load()
+        source.require_finite()
+    except (LaeError, OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise LaeError(f"{name}: {cause(error)}") from error
+    rows, features = source.values.shape
+    return replace(source, notes=(f"Read {name}: {rows:,} rows of {features:,} features.", *source.notes))
+
+
+def _take(rows: Any, wanted: Wanted) -> Source:
+    import pandas as pd
+
+    if isinstance(rows, pd.DataFrame):
+        from lae.data import tables
+
+        return tables.open_frame(rows).to_source(wanted)
+    if np.ma.is_masked(rows):
+        raise LaeError("some values are masked: fill in or remove them")
+    try:
+        array = np.asarray(rows)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise LaeError(f"expected an array or a DataFrame of numbers: {cause(error)}") from error
+    return _from_array(array, None, wanted, store=_copy)
+
+
+def _copy(matrix: np.ndarray) -> np.ndarray | Mapped:
+    if matrix.nbytes <= IN_MEMORY_BYTES:
+        return matrix.copy(order="A")  # the layout that np.save keeps
+    return collect(matrix[span] for span in spans(*matrix.shape))
+
+
 def _read_array(path: Path, wanted: Wanted) -> Source:
-    """The first axis counts the rows. A large .npy file stays on disk."""
-    before = stamp(path)
-    loaded, labels = np.load(path, mmap_mode="r"), None
-    if isinstance(loaded, np.lib.npyio.NpzFile):
-        with loaded:
-            array, labels = _pick_arrays(loaded, wanted)
-        wanted = replace(wanted, label=None) if labels is not None else wanted
-    else:
-        array = loaded
-        if array.nbytes <= IN_MEMORY_BYTES:  # from here on, the user may save other data over it
-            array = np.load(path)
+    """Read an .npy or .npz file. A large .npy file stays on disk."""
+    stamp_before = stamp(path)
+    array = np.load(path, mmap_mode="r")
+    labels = None
+    if isinstance(array, np.lib.npyio.NpzFile):
+        with array as archive:
+            array, labels = _pick_arrays(archive, wanted)
+        if labels is not None:
+            wanted = replace(wanted, label=None)
+    elif array.nbytes <= IN_MEMORY_BYTES:  # from here on, the user may save other data over it
+        array = np.load(path)
+
+    def map_if_on_disk(matrix: np.ndarray) -> np.ndarray | Mapped:
+        if not (isinstance(array, np.memmap) and np.shares_memory(array[:1], matrix[:1])):
+            return matrix
+        return Mapped(path.resolve(), array.dtype, matrix.shape, array.offset, "F" if np.isfortran(matrix) else "C")
+
+    return _from_array(array, labels, wanted, store=map_if_on_disk, file_stamp=stamp_before)
+
+
+def _from_array(
+    array: np.ndarray,
+    labels: np.ndarray | None,
+    wanted: Wanted,
+    store: Callable[[np.ndarray], np.ndarray | Mapped],
+    file_stamp: str = "",
+) -> Source:
+    """Understand an array, whose first axis counts the rows, as images or as columns to choose from.
+
+    If every column is a feature, `store` makes the source's storage from the (n, d) matrix.
+    """
     if array.dtype.kind not in "biuf" or array.ndim < 2 or not array.size:
         raise LaeError(f"expected real numbers shaped (rows, features), got {array.dtype} shaped {array.shape}")
     matrix = array.reshape(len(array), -1)
-    storage: np.ndarray | Mapped = matrix
-    if isinstance(array, np.memmap) and np.shares_memory(array[:1], matrix[:1]):
-        storage = Mapped(path.resolve(), array.dtype, matrix.shape, array.offset, "F" if np.isfortran(matrix) else "C")
     if array.ndim == 3 or (array.ndim == 4 and array.shape[3] in (1, 3)):
         shape = array.shape[1:3] if array.shape[3:] == (1,) else array.shape[1:]
         full_scale = 255.0 if array.dtype == np.uint8 else 1.0
-        return Source(storage, labels, image_shape=shape, full_scale=full_scale, stamp=before)
+        return Source(store(matrix), labels, image_shape=shape, full_scale=full_scale, stamp=file_stamp)
 
     names = [str(column) for column in range(matrix.shape[1])]
     head = np.array(matrix[: max(32, (1 << 22) // len(names))]).T
     choice = wanted.choose(names, lambda column: head[column])
     if choice.label is not None:
         labels = np.array(matrix[:, choice.label])
-    if len(choice.features) < len(names):
-        storage = collect(matrix[span, choice.features] for span in spans(*matrix.shape))
-        before = ""  # the copy is ours
     notes = describe(names, choice)[1:] if labels is None or choice.left_out else ()
-    return Source(storage, labels, notes=notes, stamp=before)
+    if len(choice.features) == len(names):
+        return Source(store(matrix), labels, notes=notes, stamp=file_stamp)
+    features = collect(matrix[span, choice.features] for span in spans(*matrix.shape))
+    return Source(features, labels, notes=notes)  # a copy, which no change to the file can reach
 
 
 def _pick_arrays(archive: np.lib.npyio.NpzFile, wanted: Wanted) -> tuple[np.ndarray, np.ndarray | None]:

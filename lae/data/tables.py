@@ -1,4 +1,4 @@
-"""Delimited text and Parquet. DuckDB finds the dialect and cuts the cells; here they become numbers."""
+"""Delimited text, Parquet and DataFrames. DuckDB finds the dialect and cuts the cells; here they become numbers."""
 
 import bisect
 import gzip
@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import numpy as np
@@ -19,6 +19,9 @@ from lae.data.columns import Wanted, describe
 from lae.data.source import Source, collect
 from lae.errors import LaeError
 from lae.text import abridged
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BATCH_ROWS = 8192
 MAX_COLUMNS = 20_000
@@ -137,6 +140,22 @@ def open_parquet(path: Path) -> Table:
     file = pq.ParquetFile(path)
     batches = (batch.columns for batch in file.iter_batches(BATCH_ROWS))
     return Table(file.schema_arrow.names, True, batches)
+
+
+def open_frame(frame: "pd.DataFrame") -> Table:
+    """A DataFrame's columns, without its index. Labelled 0, 1, 2, ..., they count as having no names."""
+    names = [str(label) for label in frame.columns]
+    named = list(frame.columns) != list(range(len(names)))
+    table = pa.table([_to_arrow(column) for _, column in frame.items()], names=names).combine_chunks()
+    return Table(names, named, (batch.columns for batch in table.to_batches(BATCH_ROWS)))
+
+
+def _to_arrow(column: "pd.Series") -> pa.Array:
+    """A column that Arrow has no type for becomes text, so that it can be left out or its first bad cell be named."""
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return pa.array([str(cell) for cell in column], pa.string(), mask=column.isna().to_numpy())
 
 
 def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted: Wanted, scratch: Path) -> Table:
