@@ -1,4 +1,4 @@
-"""python -m lae.apply encode|reconstruct|score RUN_ID INPUT --out FILE"""
+"""python -m lae.apply encode|reconstruct|score RUN_ID INPUT --out FILE, and export RUN_ID --out DIR"""
 
 import argparse
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from lae.data.source import Source, spans
 from lae.errors import LaeError, exit_on_error
 from lae.interrupts import Interrupts
 from lae.text import abridged
-from lae.tracking.location import STORE_HELP
+from lae.tracking.location import STORE_HELP, Location
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,12 +23,13 @@ if TYPE_CHECKING:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m lae.apply", description="Apply a trained run to new rows.")
-    parser.add_argument("action", choices=["encode", "reconstruct", "score"])
+    description = "Apply a trained run to new rows, or export it as an MLflow model."
+    parser = argparse.ArgumentParser("python -m lae.apply", description=description)
+    parser.add_argument("action", choices=["encode", "reconstruct", "score", "export"])
     parser.add_argument("run_id")
-    parser.add_argument("input", help="a table, an array or a folder of images")
-    parser.add_argument("--out", type=Path, required=True, help=", ".join(output.FORMATS))
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that is no earlier output")
+    parser.add_argument("input", nargs="?", help="a table, an array or a folder of images; `export` takes none")
+    parser.add_argument("--out", type=Path, required=True, help=f"{', '.join(output.FORMATS)}; `export`: a folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file or folder that is no earlier output")
     parser.add_argument("--trust", action="store_true", help="let the store name a function that makes the model")
     parser.add_argument("--pca", action="store_true", help="use PCA at the run's k in the model's place")
     parser.add_argument("--store", help=STORE_HELP)
@@ -97,27 +98,56 @@ def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -
 
 
 def _refuse_to_replace(arguments: argparse.Namespace, run: "TrainedRun") -> None:
-    kept = {"input": arguments.input, "normal rows": arguments.calibrate}
-    for what, path in (kept | {"training data": run.config["dataset"].get("path")}).items():
-        if path and Path(path).expanduser().resolve() == arguments.out.resolve():
+    """Without --overwrite, only an earlier output is replaced. Even with it, nothing that the command rests on is."""
+    location = Location.of(arguments.store)
+    protected = {
+        "input": arguments.input,
+        "normal rows": arguments.calibrate,
+        "training data": run.config["dataset"].get("path"),
+        "store": location.database,
+        "store's files": location.artifacts,
+        "working folder": Path.cwd(),
+        "home folder": Path.home(),
+    }
+    for what, path in protected.items():
+        if path and Path(path).expanduser().resolve().is_relative_to(arguments.out.resolve()):
             raise LaeError(f"--out {arguments.out} would overwrite the {what}")
     if not arguments.overwrite:
         output.require_free(arguments.out)
 
 
+def _apply(run: "TrainedRun", arguments: argparse.Namespace) -> None:
+    source = _read(arguments.input, arguments.label, run, arguments)
+    if source.empty_rows:
+        print(f"Each row of empty cells ({len(source.empty_rows):,}) gives an empty row, so that none shifts.")
+    output.write(arguments.out, _results(run, source, arguments), source)
+
+
+def _export(run: "TrainedRun", arguments: argparse.Namespace) -> None:
+    from lae.export import export
+
+    export(run, arguments.out, {"run_id": arguments.run_id, "pca": arguments.pca})
+
+
 def main() -> None:
-    arguments = _parser().parse_args()
+    parser = _parser()
+    arguments = parser.parse_intermixed_args()  # parse_args would miss an optional input that follows an option
+    exporting = arguments.action == "export"
+    if exporting and arguments.input is not None:
+        parser.error("export takes no input: give the model's folder with --out")
+    if not exporting and arguments.input is None:
+        parser.error("the following arguments are required: input")
     with exit_on_error(), Interrupts():
-        if arguments.out.suffix.lower() not in output.FORMATS:
+        if not exporting and arguments.out.suffix.lower() not in output.FORMATS:
             raise LaeError(f"--out {arguments.out}: the name must end in one of {', '.join(output.FORMATS)}")
         from lae.trained import load_run
 
         run = load_run(arguments.run_id, arguments.store, trust=arguments.trust, pca=arguments.pca)
         _refuse_to_replace(arguments, run)
-        source = _read(arguments.input, arguments.label, run, arguments)
-        if source.empty_rows:
-            print(f"Each row of empty cells ({len(source.empty_rows):,}) gives an empty row, so that none shifts.")
-        output.write(arguments.out, _results(run, source, arguments), source)
+        if exporting:
+            _export(run, arguments)
+        else:
+            _apply(run, arguments)
         print(f"Wrote {arguments.out}")
 
 

@@ -1,9 +1,10 @@
-"""The files that `lae.apply` writes: a row for each row of the input, and never over a file of the user's."""
+"""What `lae.apply` writes: whole or not at all, and never over a file of the user's."""
 
 import contextlib
 import hashlib
 import itertools
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,22 +25,61 @@ Chunks = Iterator["pd.DataFrame"]  # indexed by the source's rows, in order
 
 
 def require_free(path: Path) -> None:
-    """Refuse a file that exists, unless `write` made it and nothing has changed it since."""
+    """Refuse a file or a filled folder, unless it was written here and nothing has changed it since."""
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
     receipt = _receipt(path)
-    if path.exists() and not (receipt.exists() and receipt.read_text() == stamp(path)):
+    if not (receipt.exists() and receipt.read_text() == _state(path)):
         raise LaeError(f"--out {path} exists, and is no earlier output of this command: add --overwrite to replace it")
 
 
 def write(path: Path, chunks: Chunks, source: Source) -> None:
-    """In the format of the suffix. A table also gets each row's file name and label, where it has them."""
+    """Write a row for each row of the source, in the format of the suffix.
+
+    A table also gets each row's file name and label, where the source has them.
+    """
+    write_format = _write_array if path.suffix.lower() == ".npy" else _write_table
+    with _as_output(path), drafted(path) as draft:
+        write_format(draft, chunks, source)
+        source.require_unchanged()
+
+
+@contextlib.contextmanager
+def drafted_folder(path: Path) -> Iterator[Path]:
+    """Yield a path to make a folder at, which replaces `path` only if the block succeeds."""
+    with _as_output(path):
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as workspace:
+            draft = Path(workspace, "draft")
+            replaced = Path(workspace, "replaced")
+            yield draft
+            try:
+                if target.exists():
+                    target.rename(replaced)
+                draft.rename(target)
+            finally:
+                if replaced.exists() and not target.exists():
+                    replaced.rename(target)
+
+
+@contextlib.contextmanager
+def _as_output(path: Path) -> Iterator[None]:
+    """Word the errors of a block that writes `path`, and leave a receipt for `require_free` if there are none."""
     try:
-        with drafted(path) as draft:
-            (_write_array if path.suffix.lower() == ".npy" else _write_table)(draft, chunks, source)
-            source.require_unchanged()
+        yield
     except OSError as error:
         raise LaeError(f"{path} cannot be written: {os.strerror(error.errno) if error.errno else error}") from error
     with contextlib.suppress(OSError):  # without it, the next call only needs --overwrite
-        write_then_rename(_receipt(path), stamp(path).encode())
+        write_then_rename(_receipt(path), _state(path).encode())
+
+
+def _state(path: Path) -> str:
+    """Text that changes when a file does, or any file in a folder. Python's caches do not count."""
+    if not path.is_dir():
+        return stamp(path)
+    files = sorted(file for file in path.rglob("*") if not file.is_dir() and file.parent.name != "__pycache__")
+    return "\n".join(f"{file.relative_to(path).as_posix()!a} {stamp(file)}" for file in files)
 
 
 def _receipt(path: Path) -> Path:

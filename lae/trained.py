@@ -30,6 +30,7 @@ from lae.tracking.location import Location
 from lae.tracking.store import Store
 
 SCORES = ["error", "t2"]
+PREPROCESSING = ("offset", "scale", "unit", "full_scale", "image_shape", "feature_names")
 
 
 def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca: bool = False) -> "TrainedRun":
@@ -129,6 +130,10 @@ class TrainedRun:
     @property
     def features(self) -> int:
         return len(self._arrays["offset"])
+
+    @property
+    def preprocessing(self) -> Arrays:
+        return {name: self._arrays[name] for name in PREPROCESSING}
 
     @property
     def _scaling(self) -> Scaling:
