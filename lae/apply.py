@@ -56,6 +56,8 @@ def _read(path: str, label: str | None, run: "TrainedRun", arguments: argparse.N
 
 
 def _is_normal(labels: np.ndarray, normal: str | None) -> np.ndarray:
+    """For each row, whether its label is `normal`, or else one of the usual words for it."""
+
     def spelling(label: object) -> str:
         return str(label).casefold().removesuffix(".0")
 
@@ -63,8 +65,8 @@ def _is_normal(labels: np.ndarray, normal: str | None) -> np.ndarray:
     wanted = {"0", "false", "normal"} if normal is None else {spelling(normal)}
     matches = np.array([spelling(value) in wanted for value in values])
     if not matches.any():
-        found = abridged(list(map(str, values)))
-        raise LaeError(f"no row is labelled {' or '.join(sorted(wanted))}. Say with --normal which is: {found}")
+        present = abridged(list(map(str, values)))
+        raise LaeError(f"no row is labelled {' or '.join(sorted(wanted))}. Say with --normal which is: {present}")
     print(f"Taking the label {abridged(list(map(str, values[matches])))} as normal; --normal chooses another.")
     return matches[inverse]
 
@@ -84,13 +86,15 @@ def _score(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> 
 
 
 def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> Iterator["pd.DataFrame"]:
+    """The action's output in chunks, each indexed by its rows in the source."""
     import pandas as pd
 
     if arguments.action == "score":
         yield _score(run, source, arguments)
         return
     for span in spans(len(source.values), run.features, 1 << 23):
-        codes, index = run.transform(source.values[span]), range(span.start, span.stop)
+        codes = run.transform(source.values[span])
+        index = range(span.start, span.stop)
         if arguments.action == "encode":
             yield pd.DataFrame(codes, index, [f"code{unit + 1}" for unit in range(codes.shape[1])])
         else:

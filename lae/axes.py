@@ -28,14 +28,18 @@ def unit_angles(units: np.ndarray, axes: np.ndarray) -> np.ndarray:
 
 def non_orthogonality(units: np.ndarray) -> float:
     """The root mean square cosine between different units: 0 if orthogonal, 1 if parallel."""
-    unit, k = directions(units), units.shape[1]
-    return float(np.sqrt((np.triu(unit.T @ unit, 1) ** 2).sum() / max(1, k * (k - 1) / 2)))
+    k = units.shape[1]
+    normalised = directions(units)
+    cosines = np.triu(normalised.T @ normalised, 1)
+    pairs = max(1, k * (k - 1) / 2)
+    return float(np.sqrt((cosines**2).sum() / pairs))
 
 
 def prefix_overlap(units: np.ndarray, axes: np.ndarray) -> np.ndarray:
     """For each j, the mean cos² of the angles between the first j units' span and the top-j subspace."""
     q, r = np.linalg.qr(directions(units))
-    squares = (axes.T @ (q * (np.abs(np.diag(r)) > 1e-12))) ** 2
+    q[:, np.abs(np.diag(r)) <= 1e-12] = 0  # such a unit adds no direction to those before it
+    squares = (axes.T @ q) ** 2
     return np.diag(squares.cumsum(axis=0).cumsum(axis=1)) / np.arange(1, len(squares) + 1)
 
 

@@ -83,6 +83,7 @@ def _state(path: Path) -> str:
 
 
 def _receipt(path: Path) -> Path:
+    """The file that records the state in which `path` was written."""
     return user_state_path("lae") / "outputs" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:24]
 
 
@@ -90,13 +91,14 @@ def _gaps(chunk: "pd.DataFrame", source: Source) -> np.ndarray:
     """Where in the chunk the input had a row of empty cells."""
     start = chunk.index[0]
     stop = start + len(chunk)
-    before = np.array(source.empty_rows, int)
-    inside = (start <= before) & ((before < stop) | (stop == len(source.values)))
-    return before[inside] - start
+    gaps = np.array(source.empty_rows, int)
+    is_last_chunk = stop == len(source.values)
+    inside = (start <= gaps) & ((gaps < stop) | is_last_chunk)
+    return gaps[inside] - start
 
 
 def _write_array(path: Path, chunks: Chunks, source: Source) -> None:
-    """Plain writes, because a mapped file dies of a signal when the disk is full."""
+    """Write an .npy file with plain writes: filling a mapped file would kill the process when the disk is full."""
     first = next(chunks)
     shape = len(source.values) + len(source.empty_rows), first.shape[1]
     with path.open("wb") as file:

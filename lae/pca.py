@@ -12,6 +12,8 @@ from lae.geometry import EPSILON
 
 @dataclass(frozen=True)
 class Pca:
+    """The principal axes of some rows, and the variance along each."""
+
     eigenvalues: np.ndarray  # (rank,), descending, of the covariance divided by n
     axes: np.ndarray  # (d, at most rank), orthonormal, each with its largest entry positive
 
@@ -23,11 +25,12 @@ class Pca:
 def _spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenpairs that stand clear of rounding, largest first."""
     values, vectors = np.linalg.eigh(matrix)
-    real = np.flatnonzero(values > values[-1] * max(len(values), 16) * EPSILON)[::-1]
-    return values[real], vectors[:, real]
+    clear = np.flatnonzero(values > values[-1] * max(len(values), 16) * EPSILON)[::-1]
+    return values[clear], vectors[:, clear]
 
 
 def from_covariance(covariance: np.ndarray) -> Pca:
+    """Every eigenvalue and axis of a covariance matrix (d, d), up to its rank."""
     values, vectors = _spectrum(covariance)
     return Pca(values, fix_signs(vectors))
 
@@ -40,15 +43,20 @@ def from_gram(column_blocks: Callable[[], Iterable[np.ndarray]], count: int) -> 
     gram = np.asarray(sum(block @ block.T for block in column_blocks()))
     n = len(gram)
     values, vectors = _spectrum(gram / n)
-    top, left = values[:count], vectors[:, :count]
+    top = values[:count]
+    left = vectors[:, :count]  # the left singular vectors of X
     if not len(top):
         return Pca(values, left)
     # QR normalises, and restores the orthogonality that rounding takes from the weak axes.
     axes = np.linalg.qr(np.concatenate([block.T @ left for block in column_blocks()]))[0]
 
-    scores, start = np.zeros_like(left), 0
+    # Check that XᵀX / n maps each axis to its multiple by the eigenvalue.
+    scores = np.zeros_like(left)
+    start = 0
     for block in column_blocks():
-        scores += block @ axes[start : (start := start + block.shape[1])]
+        stop = start + block.shape[1]
+        scores += block @ axes[start:stop]
+        start = stop
     image = np.concatenate([block.T @ scores for block in column_blocks()]) / n
     residual = np.linalg.norm(image - axes * top, axis=0).max() / top[0]
     if not residual < 1e-9:

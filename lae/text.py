@@ -5,16 +5,19 @@ from collections.abc import Sequence
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 run" or "1,200 runs"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def as_number(value: float) -> str:
-    """With every digit, and no point after a whole number."""
+    """Write a number with every digit, and with no point if it is whole."""
     return repr(float(value)).removesuffix(".0")
 
 
 def abridged(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f", ... ({len(names):,} in all)" if len(names) > most else "")
+    """List the first `most` names, and how many there are if that is not all."""
+    listed = ", ".join(names[:most])
+    return f"{listed}, ... ({len(names):,} in all)" if len(names) > most else listed
 
 
 def spreadsheet_text(cell: str) -> str:

@@ -44,7 +44,8 @@ def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca:
         raise LaeError(f"{run_id!r} is not a run id: those have 32 characters, and stand in the UI and in runs.csv")
     opened = Store(Location.of(store))
     run = opened.get(run_id)
-    if (kind := run.tags.get(names.KIND, "run of another program")) != "run":
+    kind = run.tags.get(names.KIND, "run of another program")
+    if kind != "run":
         raise LaeError(f"{run_id} is a {kind}, not a training run: the ids of those stand in the UI and in runs.csv")
     if run.outcome != "finished":
         raise LaeError(f"run {run_id} has no model: its status is {run.outcome}")
@@ -60,7 +61,7 @@ def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca:
 
 
 def _architecture(config: dict[str, Any], trust: bool) -> o.Architecture:
-    """The stored option. Of the user's, only a module's class passes without `trust`."""
+    """Parse the stored architecture. Without `trust`, a user's target must be a `torch.nn.Module` class."""
     target = config["_target_"]
     if target in built_in_targets("architecture"):
         return parse_option("architecture", config)
@@ -96,13 +97,13 @@ class TrainedRun:
         changed = f"{config['architecture']['_target_']} is not the model that this run trained: restore its code"
         try:
             model = rebuild(architecture, features, config["k"], config["init_seed"], config["dtype"], arrays)
-            now = signature(model, features)
+            current = signature(model, features)
         except (RuntimeError, TypeError) as error:
             raise LaeError(f"{changed} ({cause(error)})") from error
         # Float32 rounds differently on another processor.
         relative, absolute = (1e-6, 1e-9) if precision(model) is torch.float64 else (1e-4, 1e-5)
-        then = arrays["signature"]
-        if now.shape != then.shape or not np.allclose(now, then, relative, absolute, equal_nan=True):
+        stored = arrays["signature"]
+        if current.shape != stored.shape or not np.allclose(current, stored, relative, absolute, equal_nan=True):
             raise LaeError(changed)
         return cls(config, arrays, *_codec_and_scores(model, section(arrays, "model/")))
 
@@ -141,7 +142,7 @@ class TrainedRun:
 
     def transform(self, rows: ArrayLike) -> np.ndarray:
         """The codes, (n, k)."""
-        return self._over(rows, self._codec.encode) * self._scaling.unit
+        return self._map_rows(rows, self._codec.encode) * self._scaling.unit
 
     def inverse_transform(self, codes: ArrayLike) -> np.ndarray:
         """The rows that codes stand for, (n, features)."""
@@ -152,7 +153,7 @@ class TrainedRun:
 
     def scores(self, rows: ArrayLike) -> pd.DataFrame:
         """`error`, how far a row is from the model's surface, and `t2`, how far out it lies along it."""
-        scores = self._in_data_units(self._over(rows, self._codec.scores))
+        scores = self._in_data_units(self._map_rows(rows, self._codec.scores))
         return scores.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else scores
 
     def thresholds(self, false_alarm: float = FALSE_ALARM, normal_rows: ArrayLike | None = None) -> pd.Series:
@@ -173,7 +174,8 @@ class TrainedRun:
         # Both thresholds sit at one depth from the top. A fresh row passes the j-th largest of n with chance
         # j / (n + 1); the depth is found on the rows themselves, because the two scores need not be independent.
         depth_of_row = np.sort(scores.rank(ascending=False, method="first").min(axis=1))
-        depth = min(np.interp(false_alarm * (n + 1) - 0.5, np.arange(1, n + 1), depth_of_row), false_alarm * (n + 1))
+        alarms = false_alarm * (n + 1)
+        depth = min(np.interp(alarms - 0.5, np.arange(1, n + 1), depth_of_row), alarms)
         return pd.Series(np.quantile(scores, 1 - depth / (n + 1), axis=0, method="weibull"), SCORES)
 
     def flag(self, rows: ArrayLike, thresholds: pd.Series | None = None) -> pd.DataFrame:
@@ -186,14 +188,19 @@ class TrainedRun:
     def _in_data_units(self, scores: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(scores * [self._scaling.unit**2, 1], columns=SCORES)
 
-    def _over(self, rows: ArrayLike, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        matrix, scaling = self._matrix(rows), self._scaling
+    def _map_rows(self, rows: ArrayLike, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Apply `function` to the preprocessed rows, a block at a time."""
+        matrix = self._matrix(rows)
+        scaling = self._scaling
         return np.concatenate([function(scaling.apply(matrix[span])) for span in spans(*matrix.shape)])
 
     def _matrix(self, rows: Any) -> np.ndarray:
-        rows = rows.to_frame().T if isinstance(rows, pd.Series) else rows
+        """The rows as finite numbers shaped (n, features), with the columns in the order of training."""
+        if isinstance(rows, pd.Series):
+            rows = rows.to_frame().T
         if isinstance(rows, pd.DataFrame) and self.feature_names:
-            rows = rows.iloc[:, list(map(finder(list(map(str, rows.columns))), self.feature_names))]
+            find = finder([str(column) for column in rows.columns])
+            rows = rows.iloc[:, [find(name) for name in self.feature_names]]
         matrix = np.atleast_2d(np.asarray(rows))
         if matrix.dtype.kind not in "biuf":
             try:
@@ -211,9 +218,9 @@ class TrainedRun:
         return matrix
 
     def require_image_shape(self, shape: Sequence[int]) -> None:
-        own = tuple(self._arrays["image_shape"].tolist())
-        if own and shape and [size for size in own if size > 1] != [size for size in shape if size > 1]:
-            raise LaeError(f"the run was trained on images shaped {own}, and these are {tuple(shape)}")
+        trained = tuple(self._arrays["image_shape"].tolist())
+        if trained and shape and [size for size in trained if size > 1] != [size for size in shape if size > 1]:
+            raise LaeError(f"the run was trained on images shaped {trained}, and these are {tuple(shape)}")
 
 
 def _codec_and_scores(model: models.Autoencoder, arrays: Arrays) -> tuple[Codec, np.ndarray]:

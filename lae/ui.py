@@ -30,12 +30,16 @@ def _show(url: str, browser: bool) -> None:
 
 
 def serve(location: Location, port: int, browser: bool) -> None:
+    """Show the latest sweep's experiment. Unless the store is a server already, run one until Ctrl-C."""
     from lae.tracking.people import mine
     from lae.tracking.store import Store
 
     store = Store(location)
     sweeps = store.search("sweep")
-    page = names.experiment_page((mine(sweeps) or sweeps)[-1].experiment_id) if sweeps else ""
+    page = ""
+    if sweeps:
+        latest = (mine(sweeps) or sweeps)[-1]
+        page = names.experiment_page(latest.experiment_id)
     if location.is_server:
         _show(f"{location.uri}/{page}", browser)
         return
@@ -60,7 +64,8 @@ def serve(location: Location, port: int, browser: bool) -> None:
                 )
             status = server.wait()
             log.seek(0)
-            raise LaeError(f"MLflow's server ended with status {status}: {''.join(log.readlines()[-1:]).strip()}")
+            last_line = "".join(log.readlines()[-1:]).strip()
+            raise LaeError(f"MLflow's server ended with status {status}: {last_line}")
         except KeyboardInterrupt:
             pass
         finally:

@@ -17,11 +17,14 @@ ID_NAME = re.compile(
 
 
 def canonical(name: str) -> str:
+    """The spelling by which names are compared."""
     return name.strip().casefold()
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The role of each column, by its position."""
+
     features: list[int]
     label: int | None
     left_out: dict[int, str]  # column to reason
@@ -42,7 +45,7 @@ class Wanted:
         return canonical(name) not in map(canonical, (self.label or "", *self.exclude))
 
     def choose(self, names: Sequence[str], head: Callable[[int], np.ndarray | None]) -> Choice:
-        """`head` gives the first values of a column, or None if they are not all numbers."""
+        """Give each column its role. `head` gives a column's first values, or None if they are not all numbers."""
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise LaeError(f"more than one column is named {repeated[0]!r}: give each its own name")
         find = finder(names)
@@ -52,10 +55,12 @@ class Wanted:
             unused = sorted(set(range(len(names))) - {label, *features})
             return Choice(features, label, dict.fromkeys(unused, "no feature of the run"))
 
-        kept, left_out = set(map(find, self.keep)), dict.fromkeys(map(find, self.exclude), "excluded")
-        fits = self.count == len(names) - len({label, *left_out} - {None})
+        kept = set(map(find, self.keep))
+        left_out = dict.fromkeys(map(find, self.exclude), "excluded")
+        remaining = len(names) - len({label, *left_out} - {None})
+        all_are_features = remaining == self.count  # a trained run needs every one, so none is guessed to be an id
         for column, name in enumerate(names):
-            if fits or column in kept or column in left_out or column == label:
+            if all_are_features or column in kept or column in left_out or column == label:
                 continue
             if canonical(name) in LABEL_NAMES and label is None:
                 label = column
@@ -68,6 +73,7 @@ class Wanted:
 
 
 def finder(names: Sequence[str]) -> Callable[[str], int]:
+    """A function from a name to its position. Letter case counts only where it tells two columns apart."""
     exact = {name: column for column, name in enumerate(names)}
     loose = {canonical(name): column for column, name in enumerate(names)}
     spellings = Counter(map(canonical, names))
@@ -83,7 +89,10 @@ def finder(names: Sequence[str]) -> Callable[[str], int]:
 
 
 def _counts_rows(values: np.ndarray | None, column: int) -> bool:
-    """Whole numbers that are consecutive in any order, or rise evenly, or, in the first column, only rise."""
+    """Whether a column looks like a row index.
+
+    That takes whole numbers which are consecutive in any order, or rise evenly, or rise at all in the first column.
+    """
     if values is None or len(values) < 5 or not np.isfinite(values).all():
         return False
     values = values.astype(np.float64)
@@ -91,10 +100,12 @@ def _counts_rows(values: np.ndarray | None, column: int) -> bool:
         return False
     steps = np.diff(values)
     rising = len(values) >= 20 and (steps > 0).all() and (column == 0 or not np.ptp(steps))
-    return bool(rising or (np.diff(np.sort(values)) == 1).all())
+    consecutive = (np.diff(np.sort(values)) == 1).all()
+    return bool(rising or consecutive)
 
 
 def describe(names: Sequence[str], choice: Choice) -> tuple[str, ...]:
+    """Two notes for the user: the features, and then the label with the columns left out."""
     label = "none" if choice.label is None else names[choice.label]
     left_out = [f"{names[column]} ({reason})" for column, reason in choice.left_out.items()]
     return (

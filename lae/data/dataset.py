@@ -24,7 +24,7 @@ class Moments:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Everything here is in the model's units: see `Scaling`."""
+    """Training and test rows with their PCA. All of it is in the model's units: see `Scaling`."""
 
     train: Rows
     test: Rows
@@ -64,36 +64,45 @@ class Dataset:
 
     @cached_property
     def uncentred_pca(self) -> Pca:
-        """What a model without biases converges to when its input is not centred."""
+        """PCA about the origin, which a model without biases converges to when its input is not centred."""
         if not self.moments:
             return from_gram(self.train.column_blocks, self.pca.axes.shape[1])
         return from_covariance(self.moments["train"].covariance + np.outer(self.mean, self.mean))
 
 
 def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest_k: int) -> Dataset:
-    train_at, test_at = split.cut(source)
-    n, d = len(train_at), source.values.shape[1]
+    """Split the rows, fit the preprocessing and PCA on the training rows, and measure PCA on the test rows."""
+    train_positions, test_positions = split.cut(source)
+    n = len(train_positions)
+    d = source.values.shape[1]
     _require_room_for_pca(n, d, largest_k)
-    mean, variance = mean_and_variance(source, train_at)
+    mean, variance = mean_and_variance(source, train_positions)
     scaling = Scaling.fit(how, mean, variance, source.full_scale, sizes)
-    train, test = Rows(source, train_at, scaling), Rows(source, test_at, scaling)
-    centred_train, centred_test = (replace(rows, scaling=replace(scaling, offset=mean)) for rows in (train, test))
     scaled_mean = scaling.apply(mean)
+    train = Rows(source, train_positions, scaling)
+    test = Rows(source, test_positions, scaling)
+    centring = replace(scaling, offset=mean)
+    centred_train = replace(train, scaling=centring)
+    centred_test = replace(test, scaling=centring)
 
+    # `energy` is a centred test row's mean squared length, and `along_axes` the part of it along each principal axis.
     if d > n:
-        moments, reference = {}, from_gram(centred_train.column_blocks, largest_k)
-        energy, along_axes = 0.0, np.zeros(reference.axes.shape[1])
+        moments = {}
+        reference = from_gram(centred_train.column_blocks, largest_k)
+        energy = 0.0
+        along_axes = np.zeros(reference.axes.shape[1])
         for block in centred_test.row_blocks():
             energy += float(np.vdot(block, block)) / len(test)
             along_axes += ((block @ reference.axes) ** 2).sum(axis=0) / len(test)
     else:
         centred = {"train": _moments(centred_train), "test": _moments(centred_test)}
-        moments = {part: replace(own, mean=own.mean + scaled_mean) for part, own in centred.items()}
+        moments = {part: replace(centred[part], mean=centred[part].mean + scaled_mean) for part in centred}
         reference = from_covariance(moments["train"].covariance)
         scatter = centred["test"].covariance + np.outer(centred["test"].mean, centred["test"].mean)
-        energy, along_axes = np.trace(scatter), (reference.axes * (scatter @ reference.axes)).sum(axis=0)
+        energy = np.trace(scatter)
+        along_axes = (reference.axes * (scatter @ reference.axes)).sum(axis=0)
 
-    oddities = _blown_up_features(test) if how.standardize else _ruling_feature(source, variance)
+    oddities = _note_on_huge_test_values(test) if how.standardize else _note_on_dominant_feature(source, variance)
     return Dataset(
         train,
         test,
@@ -101,7 +110,7 @@ def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest
         moments,
         reference,
         test_error_by_k=energy - np.cumsum([0, *along_axes]),
-        notes=source.notes + oddities + _divisor(scaling),
+        notes=source.notes + oddities + _note_on_divisor(scaling),
     )
 
 
@@ -118,7 +127,8 @@ def _require_room_for_pca(n: int, d: int, largest_k: int) -> None:
 
 
 def _moments(rows: Rows) -> Moments:
-    total, products = np.zeros(rows.features), np.zeros((rows.features, rows.features))
+    total = np.zeros(rows.features)
+    products = np.zeros((rows.features, rows.features))
     for block in replace(rows, positions=np.sort(rows.positions)).row_blocks():  # in file order, for the disk
         total += block.sum(axis=0)
         products += block.T @ block
@@ -126,7 +136,7 @@ def _moments(rows: Rows) -> Moments:
     return Moments(mean, products / len(rows) - np.outer(mean, mean))
 
 
-def _divisor(scaling: Scaling) -> tuple[str, ...]:
+def _note_on_divisor(scaling: Scaling) -> tuple[str, ...]:
     if scaling.unit == 1:
         return ()
     return (
@@ -135,7 +145,7 @@ def _divisor(scaling: Scaling) -> tuple[str, ...]:
     )
 
 
-def _ruling_feature(source: Source, variance: np.ndarray) -> tuple[str, ...]:
+def _note_on_dominant_feature(source: Source, variance: np.ndarray) -> tuple[str, ...]:
     column = int(variance.argmax())
     if len(variance) < 3 or variance[column] < 100 * np.median(variance) or variance[column] < variance.sum() / 2:
         return ()
@@ -145,13 +155,15 @@ def _ruling_feature(source: Source, variance: np.ndarray) -> tuple[str, ...]:
     )
 
 
-def _blown_up_features(test: Rows) -> tuple[str, ...]:
+def _note_on_huge_test_values(test: Rows) -> tuple[str, ...]:
     peaks = np.max([np.abs(block).max(axis=0) for block in test.row_blocks()], axis=0) * test.scaling.unit
     worst = np.argsort(-peaks, kind="stable")[: (peaks > 100).sum()]
     if not len(worst):
         return ()
     listed = ", ".join(f"{test.source.feature_name(column)} ({peaks[column]:,.0f})" for column in worst[:5])
+    if len(worst) > 5:
+        listed += ", ..."
     return (
         f"Standardized test values exceed 100, and so dominate loss/test, in {len(worst)} features that barely vary "
-        f"in training: {listed}{', ...' * (len(worst) > 5)}",
+        f"in training: {listed}",
     )

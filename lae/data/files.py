@@ -22,6 +22,8 @@ TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".dat", ".gz", ""}
 
 @dataclass(frozen=True)
 class File:
+    """The option `dataset=file`: where the rows are, and what the user says about their columns."""
+
     path: str = field(metadata={"identity": False})
     label: str | None = None
     exclude: tuple[str, ...] = ()
@@ -163,38 +165,42 @@ def _from_array(
 
 
 def _pick_arrays(archive: np.lib.npyio.NpzFile, wanted: Wanted) -> tuple[np.ndarray, np.ndarray | None]:
+    """The archive's one matrix, and its labels if it has any."""
     asked = (wanted.label,) if wanted.label else (*LABEL_NAMES, "labels", "y")
     label = next((name for name in archive.files if name in asked or name.lower() in asked), None)
     arrays = {name: archive[name] for name in archive.files if name != label}
     matrices = [name for name, array in arrays.items() if array.ndim > 1]
     if len(matrices) != 1:
         raise LaeError(f"expected one matrix, and perhaps its labels, but the arrays are {abridged(archive.files)}")
-    array, labels = arrays[matrices[0]], archive[label] if label else None
+    array = arrays[matrices[0]]
+    labels = archive[label] if label else None
     if labels is not None and labels.size != len(array):
         raise LaeError(f"{label!r} has shape {labels.shape}, and there are {len(array):,} rows")
     return array, None if labels is None else labels.ravel()
 
 
 def _read_images(folder: Path) -> Source:
-    """In order of their paths. The subfolder that holds an image is its label."""
-    from PIL import Image, ImageOps
+    """Read a row from each image, in the order of their paths. The subfolder that holds an image is its label."""
+    from PIL import ExifTags, Image, ImageOps
 
     images = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
     paths = sorted(path for path in images if not any(part.startswith(".") for part in path.parts))
     if not paths:
         raise LaeError(f"the folder holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-    sizes, modes = {}, set()
+    sizes = {}  # (width, height) to an image that has it
+    modes = set()
     for path in paths:
         with Image.open(folder / path) as image:
             if image.mode.startswith(("I", "F")):
                 raise LaeError(f"{path} has more than 8 bits a channel: save the images as one .npy array")
-            turned = image.getexif().get(274, 1) > 4  # the orientation tag
+            turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4  # by a quarter
             sizes[image.size[::-1] if turned else image.size] = path
             modes.add(Image.getmodebase(image.mode))
     if len(sizes) > 1:
         examples = " and ".join(f"{path} is {width}×{height}" for (width, height), path in list(sizes.items())[:2])
         raise LaeError(f"the images must have one size, but {examples}")
-    (width, height), grey = next(iter(sizes)), modes == {"L"}
+    [(width, height)] = sizes
+    grey = modes == {"L"}
 
     def rows() -> Iterator[np.ndarray]:
         for path in paths:
@@ -206,11 +212,12 @@ def _read_images(folder: Path) -> Source:
 
     labels = np.array([path.parent.as_posix() for path in paths])
     classes = len(set(labels))
+    label_note = f"Label: {classes} subfolders." if classes > 1 else "Label: none."
     return Source(
         collect(rows()),
         labels if classes > 1 else None,
         image_shape=(height, width) if grey else (height, width, 3),
         full_scale=255.0,
-        notes=(f"Label: {f'{classes} subfolders' if classes > 1 else 'none'}.",),
+        notes=(label_note,),
         row_names=tuple(path.as_posix() for path in paths),
     )

@@ -39,6 +39,8 @@ def _digits(pixels: np.ndarray, labels: np.ndarray) -> Source:
 
 @dataclass(frozen=True)
 class Mnist:
+    """The options `dataset=mnist`, `fashion_mnist` and `kmnist`. Missing files are downloaded."""
+
     folder: Literal["MNIST", "FashionMNIST", "KMNIST"]  # also the name of torchvision's class
     root: str | None = field(default=None, metadata={"identity": False})
 
@@ -50,11 +52,13 @@ class Mnist:
         """The 60,000 training images, then the 10,000 test images."""
         if not all(map(self._find, HEADERS)):
             self._download()
-        parts = [self._read_idx(name) for name in HEADERS]
-        return replace(_digits(np.concatenate(parts[:2]), np.concatenate(parts[2:])), official_train_rows=60_000)
+        train_pixels, test_pixels, train_labels, test_labels = map(self._read_idx, HEADERS)
+        pixels = np.concatenate([train_pixels, test_pixels])
+        labels = np.concatenate([train_labels, test_labels])
+        return replace(_digits(pixels, labels), official_train_rows=60_000)
 
     def read_subset(self) -> Source:
-        """The study's 10,000 rows. MNIST's ship with the package."""
+        """The study's 10,000 rows. Those of MNIST ship with the package, and need no download."""
         if self.folder == "MNIST":
             with np.load(BUNDLED_SUBSET) as bundle:
                 return _digits(bundle["pixels"], bundle["labels"])
@@ -64,7 +68,9 @@ class Mnist:
         return next((path for path in (self.raw / name, self.raw / f"{name}.gz") if path.exists()), None)
 
     def _read_idx(self, name: str) -> np.ndarray:
-        path, header = self._find(name) or self.raw / name, HEADERS[name]
+        """The bytes after a file's header, once the file has proved whole."""
+        path = self._find(name) or self.raw / name
+        header = HEADERS[name]
         try:
             content = gzip.decompress(path.read_bytes()) if path.suffix else path.read_bytes()
             if not content.startswith(np.array(header, ">i4").tobytes()):
@@ -86,7 +92,7 @@ class Mnist:
             missing = [name for name in HEADERS if not self._find(name)]
             if not missing:
                 return
-            patience = socket.getdefaulttimeout()
+            previous_timeout = socket.getdefaulttimeout()
             socket.setdefaulttimeout(10)  # torchvision would wait for a silent mirror for ever
             try:
                 with contextlib.redirect_stderr(io.StringIO()):
@@ -98,12 +104,13 @@ class Mnist:
                     f"to the folder that holds {self.folder}/raw."
                 ) from error
             finally:
-                socket.setdefaulttimeout(patience)
+                socket.setdefaulttimeout(previous_timeout)
             for name in missing:
                 Path(staging, self.folder, "raw", name).rename(self.raw / name)
 
 
 def choose_subset(whole: Source) -> Source:
+    """Draw the study's 10,000 rows from all 70,000, the same ones each time."""
     assert whole.labels is not None
     chosen = np.random.default_rng(42).choice(70_000, 10_000, replace=False)
     return _digits(whole.values[chosen], whole.labels[chosen])

@@ -32,8 +32,10 @@ class Recipe:
     def of(cls, source: Source, split: Split, preprocess: Preprocess, sizes: Sizes, largest_k: int) -> Self:
         train, test = split.cut(source)
         digest = _digest_of_rows(source, len(train)).copy()
-        for array in (train, test) if source.labels is None else (train, test, source.labels):
-            digest.update(array.tobytes())
+        digest.update(train.tobytes())
+        digest.update(test.tobytes())
+        if source.labels is not None:
+            digest.update(source.labels.tobytes())
         return cls(source, split, preprocess, sizes, largest_k, len(train), digest.hexdigest()[:16])
 
     @property
@@ -45,9 +47,10 @@ class Recipe:
         return self.prepared or prepare(self.source, self.split, self.preprocess, self.sizes, self.largest_k)
 
     def in_memory(self) -> Self:
-        """A copy for another machine, to which a mapped file would travel as its path."""
+        """A copy that holds the rows themselves, for a machine that cannot open this one's mapped file."""
         source = replace(self.source, storage=self.source.values)
-        if data := self.prepared:
+        data = self.prepared
+        if data is not None:
             data = replace(data, train=replace(data.train, source=source), test=replace(data.test, source=source))
         return replace(self, source=source, prepared=data)
 

@@ -25,7 +25,7 @@ Sizes = tuple[float, float]  # the lowest and the highest root mean square at wh
 
 @dataclass(frozen=True)
 class Scaling:
-    """A model sees (x − offset) / scale / unit.
+    """Fitted preprocessing: a model sees (x − offset) / scale / unit.
 
     Optimizers' settings suit values near 1, so data of a far other size is divided by `unit`, a power of two,
     which loses nothing. Every reported loss, eigenvalue and code is multiplied back.
@@ -45,18 +45,26 @@ class Scaling:
 
     @classmethod
     def fit(cls, how: Preprocess, mean: np.ndarray, variance: np.ndarray, full_scale: float, sizes: Sizes) -> Self:
-        offset = mean * how.center
+        """Fit it to the training rows' mean and variance. `unit` stays 1 if their size lies within `sizes`."""
+        offset = mean if how.center else 0.0 * mean
         scale = np.where(how.standardize & (variance > 0), np.sqrt(variance), full_scale)
         size = np.sqrt(np.mean((variance + (mean - offset) ** 2) / scale**2))
         if not variance.any() or not 1e-100 < size < 1e100:
             raise LaeError("the training rows do not vary, or their size lies outside 1e-100 to 1e100")
-        return cls(offset, scale, 1.0 if sizes[0] <= size <= sizes[1] else 2.0 ** round(np.log2(size)))
+        lowest, highest = sizes
+        unit = 1.0 if lowest <= size <= highest else 2.0 ** round(np.log2(size))
+        return cls(offset, scale, unit)
 
 
 def mean_and_variance(source: Source, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each feature. Summed as differences from the first row, so that a large offset costs no digits."""
+    """The mean and the variance of each feature over the rows at `positions`.
+
+    They are summed as differences from the first row, so that a large offset costs no digits.
+    """
     origin = source.values[positions[0]].astype(np.float64)
-    total, squares, ordered = np.zeros_like(origin), np.zeros_like(origin), np.sort(positions)
+    total = np.zeros_like(origin)
+    squares = np.zeros_like(origin)
+    ordered = np.sort(positions)
     for span in spans(len(positions), len(origin), 1 << 16):
         differences = source.values[ordered[span]] - origin
         total += differences.sum(axis=0)
@@ -67,6 +75,8 @@ def mean_and_variance(source: Source, positions: np.ndarray) -> tuple[np.ndarray
 
 @dataclass(frozen=True)
 class Rows:
+    """The rows of a source at `positions`, such as the training rows, preprocessed when they are asked for."""
+
     source: Source
     positions: np.ndarray
     scaling: Scaling

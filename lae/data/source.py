@@ -40,18 +40,24 @@ class Mapped:
 
 def collect(chunks: Iterable[np.ndarray]) -> np.ndarray | Mapped:
     """Stack chunks of rows, in a temporary file once they outgrow memory."""
-    held, size, chunks = [], 0, iter(chunks)
+    chunks = iter(chunks)
+    held = []
+    size = 0
     for chunk in chunks:
         held.append(chunk)
-        if (size := size + chunk.nbytes) > IN_MEMORY_BYTES:
-            break
-    else:
-        return np.concatenate(held)
+        size += chunk.nbytes
+        if size > IN_MEMORY_BYTES:
+            return _spill(held, chunks)
+    return np.concatenate(held)
+
+
+def _spill(held: list[np.ndarray], rest: Iterator[np.ndarray]) -> Mapped:
+    """Write the chunks to a file that lasts as long as the result. `held` is emptied, to free its memory."""
     with ExitStack() as cleanup:
         path = cleanup.enter_context(scratch_folder()) / "rows"
         with path.open("wb") as file:
             rows = 0
-            for part in (held, chunks):
+            for part in (held, rest):
                 for chunk in part:
                     file.write(np.ascontiguousarray(chunk).data)
                     rows += len(chunk)
@@ -63,6 +69,8 @@ def collect(chunks: Iterable[np.ndarray]) -> np.ndarray | Mapped:
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """All the rows of a dataset, before any split or preprocessing, with what is known about them."""
+
     storage: np.ndarray | Mapped  # (n, d), of any real dtype
     labels: np.ndarray | None = None
     names: tuple[str, ...] = ()  # of the features, where the source names them
@@ -82,15 +90,17 @@ class Source:
         return self.names[column] if self.names else str(column)
 
     def require_unchanged(self) -> None:
-        """Call it after using `values`: a mapped file shows whatever is saved over it."""
+        """Refuse a mapped file that was saved over. Call it after using `values`, which shows the new content."""
         if self.stamp and isinstance(self.storage, Mapped) and stamp(self.storage.path) != self.stamp:
             raise LaeError(f"{self.storage.path} changed while it was in use, and nothing computed since is kept")
 
     def require_finite(self) -> None:
+        """Refuse NaN and infinite values, naming the first one's row and column."""
         if self.values.dtype.kind != "f":
             return
         for span in spans(*self.values.shape):
-            if not (finite := np.isfinite(self.values[span])).all():
+            finite = np.isfinite(self.values[span])
+            if not finite.all():
                 row, column = np.argwhere(~finite)[0]
                 raise LaeError(
                     f"row {span.start + row + 1}, column {self.feature_name(column)!r} holds "

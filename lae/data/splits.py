@@ -17,6 +17,8 @@ from lae.errors import LaeError
 
 @dataclass(frozen=True)
 class Split:
+    """An option of the `split` group."""
+
     method: Literal["stratified", "official", "random"]
     subset: bool = False  # start from the study's 10,000 rows
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -30,17 +32,17 @@ class Split:
     def cut(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training rows and of the test rows."""
         n = len(source.values)
-        tested = math.ceil((self.test_fraction or 0) * n)
+        test_count = math.ceil((self.test_fraction or 0) * n)
         if self.method == "official":
             if not source.official_train_rows:
                 raise LaeError("this dataset has no official split: use split=holdout")
             train, test = np.split(np.arange(n), [source.official_train_rows])
         elif self.method == "random":
-            test, train = np.split(np.random.RandomState(self.seed).permutation(n), [tested])
+            test, train = np.split(np.random.RandomState(self.seed).permutation(n), [test_count])
         elif source.labels is None:
             raise LaeError("a stratified split needs labels, and this dataset has none: use split=holdout")
         else:
-            train, test = _stratified(source.labels, tested, np.random.RandomState(self.seed))
+            train, test = _stratified(source.labels, test_count, np.random.RandomState(self.seed))
         if len(train) < 2:
             raise LaeError(f"the split leaves {len(train)} of {n} rows for training, and PCA needs at least 2")
         if (self.train_rows or 0) > len(train):
@@ -48,12 +50,13 @@ class Split:
         return train[: self.train_rows], test
 
 
-def _stratified(labels: np.ndarray, tested: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+def _stratified(labels: np.ndarray, test_count: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+    """Training and test positions in which each class has about its share of the whole."""
     classes, sizes = np.unique(labels, return_counts=True)
-    trained = _apportion(sizes, len(labels) - tested, rng)
+    train_counts = _apportion(sizes, len(labels) - test_count, rng)
     parts = [
         np.split(rng.permutation(np.flatnonzero(labels == label)), [count])
-        for label, count in zip(classes, trained, strict=True)
+        for label, count in zip(classes, train_counts, strict=True)
     ]
     train, test = (rng.permutation(np.concatenate(side)) for side in zip(*parts, strict=True))
     return train, test
@@ -65,8 +68,9 @@ def _apportion(sizes: np.ndarray, total: int, rng: np.random.RandomState) -> np.
     shares = np.floor(exact).astype(int)
     remainders = exact - shares
     for remainder in np.unique(remainders)[::-1]:
-        if not (left := total - shares.sum()):
+        unassigned = total - shares.sum()
+        if not unassigned:
             break
         tied = np.flatnonzero(remainders == remainder)
-        shares[rng.choice(tied, min(len(tied), left), replace=False)] += 1
+        shares[rng.choice(tied, min(len(tied), unassigned), replace=False)] += 1
     return shares

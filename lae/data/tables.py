@@ -56,9 +56,10 @@ class Table:
         return self._parse(self._plain_digits(cells)) if plain is None else plain
 
     def _plain_digits(self, text: pa.Array) -> pa.Array:
-        """Without a typographic minus or thousands separators. Those count only between groups of three digits."""
+        """Make a typographic minus plain, and remove thousands separators between groups of three digits."""
         text = pc.replace_substring(text, "−", "-")
-        separator = f"[{',.'.replace(self.decimal, '') * self.grouped}{SPACES}]"
+        other_mark = ",.".replace(self.decimal, "") if self.grouped else ""
+        separator = f"[{other_mark}{SPACES}]"
         grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{self.decimal}]\d+)?$")
         return pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
 
@@ -74,7 +75,7 @@ class Table:
         choice = wanted.choose(self.names, lambda column: self.numbers(head[column]))
         labels = []
         textual = [self.names[column] for column in choice.features if self.numbers(head[column][:1]) is None]
-        advice = f" These columns all begin with text: {abridged(textual, 20)}." * (len(textual) > 1)
+        advice = f" These columns all begin with text: {abridged(textual, 20)}." if len(textual) > 1 else ""
 
         def chunks() -> Iterator[np.ndarray]:
             row = 0
@@ -108,12 +109,14 @@ class Table:
         def usable(values: np.ndarray | None) -> bool:
             return values is not None and bool(np.isfinite(values).all())
 
-        if (values := self.numbers(cells)) is not None and usable(values):
+        values = self.numbers(cells)
+        if values is not None and usable(values):
             return values
         row = bisect.bisect(range(len(cells)), False, key=lambda row: not usable(self.numbers(cells[: row + 1])))
-        cell, name = cells[row].as_py(), self.names[column]
+        cell = cells[row].as_py()
+        name = self.names[column]
         fault = "is empty" if cell is None else f"holds {str(cell)!r}, which is not a finite number"
-        mark = " with a decimal comma (dataset.decimal)" * (self.decimal == "," and cell is not None)
+        mark = " with a decimal comma (dataset.decimal)" if self.decimal == "," and cell is not None else ""
         raise LaeError(
             f"row {rows_before + row + 1}, column {name!r} {fault}{mark}. "
             "Mend the value, or name the column in dataset.label or dataset.exclude."
@@ -159,7 +162,7 @@ def _to_arrow(column: "pd.Series") -> pa.Array:
 
 
 def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted: Wanted, scratch: Path) -> Table:
-    """The table reads from a copy in the folder `scratch`."""
+    """Find a text table's names and decimal mark. Its rows are then read from a copy in the folder `scratch`."""
     empty_rows: list[int] = []
     delimiter, skipped, batches = _cut_into_cells(path, scratch / "table", empty_rows)
     head = next(batches, None)
@@ -181,13 +184,16 @@ def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted:
     telling = {name: cells for name, cells in zip(names, head, strict=True) if wanted.may_be_feature(name)}
     grouped = bool(decimal) or any(_any_match(cells, SURELY_THOUSANDS) for cells in telling.values())
     decimal = decimal or _decimal_mark(telling, delimiter, grouped)
-    notes = [f"Skipped {skipped + titles} lines above the table."] * bool(skipped + titles)
-    notes += ["The first row is taken as data; dataset.header=true would make it the names."] * (not named)
+    notes = []
+    if skipped + titles:
+        notes.append(f"Skipped {skipped + titles} lines above the table.")
+    if not named:
+        notes.append("The first row is taken as data; dataset.header=true would make it the names.")
     return Table(names, named, itertools.chain([head], body), decimal, grouped, notes, empty_rows, titles + named)
 
 
 def _without_blank_lines(lines: Iterable[Any]) -> Iterator[str]:
-    """A line of tabs that is as wide as the one before it is a row of empty cells, and stays."""
+    """Drop blank lines. A line of as many tabs as the line before it is a row of empty cells, and stays."""
     before = ""
     for line in lines:
         if not line.isspace() or line.count("\t") == before.count("\t") > 0:
@@ -213,7 +219,11 @@ def _cut_into_cells(path: Path, clean: Path, empty_rows: list[int]) -> tuple[str
     sniff = "SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv(?, {})"
     [(delimiter, skipped, columns)] = connection.execute(sniff.format(options), [str(clean)]).fetchall()
     # Decimal commas can outvote the real delimiter, and one ragged row makes DuckDB settle for a single column.
-    rivals = ";\t, " if columns == 1 else ";\t" * (delimiter == ",")
+    rivals = ""
+    if columns == 1:
+        rivals = ";\t, "
+    elif delimiter == ",":
+        rivals = ";\t"
     for mark in rivals:
         if all(re.search(rf"\d{mark}[-+]?\d", line) for line in top[-2:] if re.search(r"\d", line)) and mark in top[-1]:
             options += f", delim='{mark}'"
@@ -245,15 +255,16 @@ def _is_filled(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def _is_title(row: tuple[str, ...], data: tuple[str, ...]) -> bool:
-    """One cell of text, or two in a wider table, in a row where data has more."""
-    cells, width = [cell for cell in row if cell], sum(map(bool, data))
+    """Whether a row is a title: one cell of text, or two in a wider table, where a row of `data` has more."""
+    cells = [cell for cell in row if cell]
+    width = sum(map(bool, data))
+    most = 2 if width > 3 else 1
     unnamed_index = width == 2 and not row[0]
-    return (
-        len(cells) <= 1 + (width > 3) and width > 1 and not unnamed_index and not NUMBER.fullmatch("".join(cells[:1]))
-    )
+    return len(cells) <= most and width > 1 and not unnamed_index and not NUMBER.fullmatch("".join(cells[:1]))
 
 
 def _is_header(rows: list[tuple[str, ...]]) -> bool:
+    """Whether the first row holds names. If it could as well be data, the user is asked."""
     first, last = rows[0], rows[-1]
     above_numbers = [top for top, bottom in zip(first, last, strict=True) if NUMBER.fullmatch(bottom)]
     words = [cell for cell in above_numbers if cell and not NUMBER.fullmatch(cell)]
@@ -275,7 +286,7 @@ def _is_header(rows: list[tuple[str, ...]]) -> bool:
 
 
 def _rises(row: tuple[str, ...], least: int) -> bool:
-    """As years and wavelengths do."""
+    """Whether a row holds at least `least` numbers and they rise, as years or wavelengths in a header do."""
     values = [float(cell) for cell in row if re.fullmatch(r"\d+(\.\d+)?", cell)]
     return len(values) >= least and bool((np.diff(values) > 0).all())
 
@@ -285,6 +296,7 @@ def _any_match(cells: pa.Array, pattern: str) -> bool:
 
 
 def _decimal_mark(columns: dict[str, pa.Array], delimiter: str, grouped: bool) -> str:
+    """The decimal mark that the cells show. If a comma could as well separate thousands, the user is asked."""
     doubtful = ""
     for name, column in columns.items():
         with_comma = column.filter(
@@ -292,7 +304,8 @@ def _decimal_mark(columns: dict[str, pa.Array], delimiter: str, grouped: bool) -
         )
         if len(with_comma) and not pc.all(pc.match_substring_regex(with_comma, MAYBE_THOUSANDS)).as_py():
             return ","
-        doubtful = doubtful or (len(with_comma) and f"{with_comma[0].as_py()!r} in column {name!r}") or ""
+        if len(with_comma) and not doubtful:
+            doubtful = f"{with_comma[0].as_py()!r} in column {name!r}"
     if grouped:
         return "."
     if doubtful and delimiter != ";":
