@@ -9,7 +9,30 @@ EPSILON = np.finfo(np.float64).eps
 
 
 def orthonormal_basis(matrix: ArrayLike) -> np.ndarray:
-    """An orthonormal basis (d, rank) of the span of the columns of `matrix` (d, k)."""
+    """An orthonormal basis of the span of a matrix's columns.
+
+    Parameters
+    ----------
+    matrix : array-like of shape (d, k)
+        Its columns may have any lengths, and may depend on each other.
+
+    Returns
+    -------
+    ndarray of shape (d, rank)
+        Orthonormal columns in float64, as many as the span has dimensions.
+
+    Raises
+    ------
+    ValueError
+        If `matrix` is not two-dimensional, is empty, or holds NaN or infinite values.
+
+    Examples
+    --------
+    >>> from lae.geometry import orthonormal_basis
+    >>> abs(orthonormal_basis([[3, 6], [4, 8]])).round(6)  # two parallel columns span a line
+    array([[0.6],
+           [0.8]])
+    """
     columns = np.asarray(matrix, dtype=np.float64)
     if columns.ndim != 2 or not columns.size:
         raise ValueError(f"a subspace is given as a matrix with at least one column, got shape {columns.shape}")
@@ -45,9 +68,35 @@ def angles_between_bases(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray
 
 
 def principal_angles(a: ArrayLike, b: ArrayLike) -> np.ndarray:
-    """The min(p, q) angles between the column spaces of `a` (d, p) and `b` (d, q), in radians, ascending.
+    """The principal angles between the column spaces of two matrices.
 
-    The columns need not be orthonormal. A direction lost to rank deficiency counts as a right angle.
+    The first is the smallest angle between a direction of one space and a direction of the other. Each further one
+    is the smallest among the directions orthogonal to those already used. All are 0 if one space contains the other.
+
+    Parameters
+    ----------
+    a : array-like of shape (d, p)
+    b : array-like of shape (d, q)
+        The columns of `a` and `b` span the two spaces. They need not be orthonormal.
+
+    Returns
+    -------
+    ndarray of shape (min(p, q),)
+        The angles in radians, ascending. A direction lost to rank deficiency counts as a right angle.
+
+    Raises
+    ------
+    ValueError
+        If the numbers of rows differ, or a matrix is empty or holds NaN or infinite values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from lae.geometry import principal_angles
+    >>> floor = [[1, 0], [0, 1], [0, 0]]
+    >>> ramp = [[1, 0], [0, 1], [0, 1]]
+    >>> np.degrees(principal_angles(floor, ramp)).round(6)
+    array([ 0., 45.])
     """
     first, second = orthonormal_basis(a), orthonormal_basis(b)
     if len(first) != len(second):
@@ -80,7 +129,42 @@ DISTANCES: dict[str, Callable[[np.ndarray], float | np.floating]] = {
 
 
 def grassmann_distance(a: ArrayLike, b: ArrayLike, metric: str = "geodesic") -> float:
-    """The distance between the column spaces of `a` and `b`, by one of `DISTANCES`."""
+    """The distance between the column spaces of two matrices, as a function of their principal angles θ.
+
+    Parameters
+    ----------
+    a : array-like of shape (d, p)
+    b : array-like of shape (d, q)
+        The columns of `a` and `b` span the two spaces. They need not be orthonormal.
+    metric : str, default "geodesic"
+        - "geodesic": √(∑ θ²)
+        - "chordal": √(∑ sin² θ)
+        - "projection": sin(max θ)
+        - "asimov": max θ
+        - "procrustes": 2 √(∑ sin²(θ / 2))
+        - "fubini_study": arccos(∏ cos θ)
+        - "binet_cauchy": √(1 − ∏ cos² θ)
+        - "martin": √(−ln ∏ cos² θ), which is infinite if an angle is a right one
+
+    Returns
+    -------
+    float
+        The distance, with θ in radians. It is 0 if one space contains the other.
+
+    Raises
+    ------
+    ValueError
+        If `metric` is unknown, or `principal_angles` refuses the matrices.
+
+    Examples
+    --------
+    >>> from lae.geometry import grassmann_distance
+    >>> axis, diagonal = [[1], [0]], [[1], [1]]
+    >>> round(grassmann_distance(axis, diagonal), 4)  # π / 4
+    0.7854
+    >>> round(grassmann_distance(axis, diagonal, "chordal"), 4)
+    0.7071
+    """
     distance = DISTANCES.get(metric.lower().replace("-", "_"))
     if distance is None:
         raise ValueError(f"metric={metric!r}: choose from {', '.join(DISTANCES)}")

@@ -34,11 +34,36 @@ PREPROCESSING = ("offset", "scale", "unit", "full_scale", "image_shape", "featur
 
 
 def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca: bool = False) -> "TrainedRun":
-    """Load a finished run.
+    """Load a finished run from the store, to apply it to new rows.
 
-    `store` defaults to MLFLOW_TRACKING_URI, else mlflow.db in the working folder. The store names the model's code,
-    so nothing but a `torch.nn.Module` class is built from it, unless you `trust` it to name a function too.
-    With `pca`, the result is the run's `.pca`, and the model's code is not even imported.
+    Parameters
+    ----------
+    run_id : str
+        The run's 32 characters, as in the UI and in runs.csv.
+    store : str, optional
+        An SQLite file or a tracking URI. By default MLFLOW_TRACKING_URI, else mlflow.db in the working folder.
+    trust : bool, default False
+        The store names the code that makes the model. Without `trust`, that must be a `torch.nn.Module` class.
+        With it, the store may name a function too, which is then called.
+    pca : bool, default False
+        Give the run's `.pca` in its place. The model's code is then not even imported.
+
+    Returns
+    -------
+    TrainedRun
+        The model with its preprocessing.
+
+    Raises
+    ------
+    LaeError
+        If there is no such finished run, its files are damaged, or its model's code is missing or has changed.
+
+    Examples
+    --------
+    >>> from lae.trained import load_run
+    >>> run = load_run(RUN_ID)
+    >>> run.transform(rows).shape
+    (300, 2)
     """
     if not re.fullmatch(r"[0-9a-f]{32}", run_id):
         raise LaeError(f"{run_id!r} is not a run id: those have 32 characters, and stand in the UI and in runs.csv")
@@ -82,7 +107,26 @@ def _architecture(config: dict[str, Any], trust: bool) -> o.Architecture:
 
 @dataclass(frozen=True, repr=False)
 class TrainedRun:
-    """Rows go in and come out in the units of the training file. A DataFrame's columns are matched by name."""
+    """A trained model with its preprocessing, as `load_run` gives it.
+
+    Rows go in and come out in the units of the training data. They may be an array shaped (n, features), images
+    shaped as in training, a single row, or a DataFrame. If the training data had names, a DataFrame's columns are
+    matched by name, and any others are ignored. Rows that do not fit raise `LaeError`.
+
+    Attributes
+    ----------
+    config : dict
+        The run's settings, as in its config.yaml.
+
+    Examples
+    --------
+    >>> from lae.trained import load_run
+    >>> run = load_run(RUN_ID)
+    >>> run.config["k"]
+    2
+    >>> run.inverse_transform(run.transform(rows)).shape
+    (300, 8)
+    """
 
     config: dict[str, Any]
     _arrays: Arrays
@@ -91,7 +135,21 @@ class TrainedRun:
 
     @classmethod
     def from_stored(cls, config: dict[str, Any], arrays: Arrays, trust: bool = False) -> Self:
-        """From a run's config.yaml and model.npz."""
+        """Build a run's model from its stored files. `load_run` fetches them and calls this.
+
+        Parameters
+        ----------
+        config : dict
+            The content of the run's config.yaml.
+        arrays : dict of str to ndarray
+            The content of its model.npz.
+        trust : bool, default False
+            As in `load_run`.
+
+        Returns
+        -------
+        TrainedRun
+        """
         architecture = _architecture(config["architecture"], trust)
         features = len(arrays["offset"])
         changed = f"{config['architecture']['_target_']} is not the model that this run trained: restore its code"
@@ -109,31 +167,108 @@ class TrainedRun:
 
     @classmethod
     def pca_of(cls, config: dict[str, Any], arrays: Arrays) -> Self:
-        """The PCA in a run's config.yaml and model.npz."""
+        """Build a run's PCA from its stored files. `load_run` with `pca=True` fetches them and calls this.
+
+        Parameters
+        ----------
+        config : dict
+            The content of the run's config.yaml.
+        arrays : dict of str to ndarray
+            The content of its model.npz.
+
+        Returns
+        -------
+        TrainedRun
+        """
         model = models.pca_model(arrays["pca/axes"], arrays["pca/mean"])
         return cls(config, arrays, *_codec_and_scores(model, section(arrays, "pca/")))
 
     @property
     def pca(self) -> Self:
-        """PCA at the same k, fitted on the same rows, with the same methods."""
+        """PCA at the same k, fitted on the same preprocessed rows.
+
+        Returns
+        -------
+        TrainedRun
+            It has the same methods, and its codes are the principal components.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).pca.transform(rows).shape
+        (300, 2)
+        """
         return self.pca_of(self.config, self._arrays)
 
     @property
     def module(self) -> torch.nn.Module:
-        """It takes preprocessed rows, in float64 unless its code works in float32 alone."""
+        """The trained PyTorch module, on the CPU and in eval mode.
+
+        Returns
+        -------
+        torch.nn.Module
+            Its `encode` takes preprocessed rows (n, features) and its `decode` takes codes (n, k). Both are in
+            float64, unless the module's code works in float32 alone.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).module.encode(torch.zeros(5, 8, dtype=torch.float64)).shape
+        torch.Size([5, 2])
+        """
         return self._codec.model
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        """Empty if the training data had none."""
+        """The names of the features, in the order of training.
+
+        Returns
+        -------
+        tuple of str
+            Empty if the training data had no names.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).feature_names  # it was trained on an array
+        ()
+        """
         return tuple(self._arrays["feature_names"].tolist())
 
     @property
     def features(self) -> int:
+        """The number of features in a row.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).features
+        8
+        """
         return len(self._arrays["offset"])
 
     @property
     def preprocessing(self) -> Arrays:
+        """The fitted preprocessing, and what the rows must look like.
+
+        Returns
+        -------
+        dict of str to ndarray
+            The module sees (x − `offset`) / `scale` / `unit`, of which the first two are shaped (features,) and
+            `unit` is a number. `full_scale` is 255 for 8-bit pixels, else 1. `image_shape` and `feature_names` are
+            empty if the training data had none.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).preprocessing["offset"].shape
+        (8,)
+        """
         return {name: self._arrays[name] for name in PREPROCESSING}
 
     @property
@@ -141,25 +276,95 @@ class TrainedRun:
         return Scaling(self._arrays["offset"], self._arrays["scale"], float(self._arrays["unit"]))
 
     def transform(self, rows: ArrayLike) -> np.ndarray:
-        """The codes, (n, k)."""
+        """Preprocess rows as in training, and encode them.
+
+        Parameters
+        ----------
+        rows : array-like or DataFrame of shape (n, features)
+            In the units of the training data. `TrainedRun` says which other shapes are taken.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            The codes, in float64.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).transform(rows[:5]).shape
+        (5, 2)
+        """
         return self._map_rows(rows, self._codec.encode) * self._scaling.unit
 
     def inverse_transform(self, codes: ArrayLike) -> np.ndarray:
-        """The rows that codes stand for, (n, features)."""
+        """Decode codes, and undo the preprocessing.
+
+        Parameters
+        ----------
+        codes : array-like of shape (n, k)
+            As `transform` gives them.
+
+        Returns
+        -------
+        ndarray of shape (n, features)
+            The rows that the codes stand for, in the units of the training data.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).inverse_transform([[0.0, 1.0]]).shape
+        (1, 8)
+        """
         matrix = np.atleast_2d(np.asarray(codes, np.float64))
         if matrix.shape[1:] != (self.config["k"],):
             raise LaeError(f"expected codes shaped (n, {self.config['k']}), got {matrix.shape}")
         return self._scaling.undo(self._codec.decode(matrix / self._scaling.unit))
 
     def scores(self, rows: ArrayLike) -> pd.DataFrame:
-        """`error`, how far a row is from the model's surface, and `t2`, how far out it lies along it."""
+        """Measure in two ways how unusual each row is.
+
+        Parameters
+        ----------
+        rows : array-like or DataFrame of shape (n, features)
+            In the units of the training data. `TrainedRun` says which other shapes are taken.
+
+        Returns
+        -------
+        DataFrame of shape (n, 2)
+            It keeps a DataFrame's index. Its columns are:
+
+            - `error`: how far the row lies from its reconstruction, as the mean squared error after preprocessing.
+            - `t2`: Hotelling's T², the squared Mahalanobis distance of the row's code from the training rows' codes.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> list(load_run(RUN_ID).scores(rows).columns)
+        ['error', 't2']
+        """
         scores = self._in_data_units(self._map_rows(rows, self._codec.scores))
         return scores.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else scores
 
     def thresholds(self, false_alarm: float = FALSE_ALARM, normal_rows: ArrayLike | None = None) -> pd.Series:
-        """For each score, such that a share `false_alarm` of normal rows exceeds one or the other.
+        """A threshold for each score, such that a given share of normal rows exceeds one or the other.
 
-        They are set on the run's held-out rows, or on `normal_rows`.
+        Parameters
+        ----------
+        false_alarm : float, default 0.05
+            That share, between 0 and 1. It needs about 2 / `false_alarm` rows to set the thresholds on.
+        normal_rows : array-like or DataFrame of shape (n, features), optional
+            The rows to set them on. By default, the run's held-out rows.
+
+        Returns
+        -------
+        Series of shape (2,)
+            The thresholds, indexed by `error` and `t2`.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> list(load_run(RUN_ID).thresholds(false_alarm=0.1).index)
+        ['error', 't2']
         """
         scores = self._in_data_units(self._held_out_scores) if normal_rows is None else self.scores(normal_rows)
         n = len(scores)
@@ -179,7 +384,27 @@ class TrainedRun:
         return pd.Series(np.quantile(scores, 1 - depth / (n + 1), axis=0, method="weibull"), SCORES)
 
     def flag(self, rows: ArrayLike, thresholds: pd.Series | None = None) -> pd.DataFrame:
-        """The scores, whether each is over its threshold, and `anomaly` if either is."""
+        """Score rows, and mark those that exceed a threshold.
+
+        Parameters
+        ----------
+        rows : array-like or DataFrame of shape (n, features)
+            In the units of the training data. `TrainedRun` says which other shapes are taken.
+        thresholds : Series of shape (2,), optional
+            As the method `thresholds` gives them. By default, those for a false-alarm rate of 0.05.
+
+        Returns
+        -------
+        DataFrame of shape (n, 5)
+            The columns `error` and `t2` of `scores`; `error_flag` and `t2_flag`, true where that score is over its
+            threshold; and `anomaly`, true where either is.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).flag(rows[:3] + 100)["anomaly"].tolist()
+        [True, True, True]
+        """
         scores = self.scores(rows)
         over = scores > (self.thresholds() if thresholds is None else thresholds)
         flags = {f"{name}_flag": over[name].to_numpy() for name in SCORES}
@@ -218,6 +443,23 @@ class TrainedRun:
         return matrix
 
     def require_image_shape(self, shape: Sequence[int]) -> None:
+        """Refuse images of another shape than the training images. A run on other data takes any shape.
+
+        Parameters
+        ----------
+        shape : sequence of int
+            One image's (height, width) or (height, width, channels), or empty for rows that are no images.
+
+        Raises
+        ------
+        LaeError
+            If the shapes differ in more than axes of length 1.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).require_image_shape((2, 4))
+        """
         trained = tuple(self._arrays["image_shape"].tolist())
         if trained and shape and [size for size in trained if size > 1] != [size for size in shape if size > 1]:
             raise LaeError(f"the run was trained on images shaped {trained}, and these are {tuple(shape)}")
