@@ -136,7 +136,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.module_ = learner.model
         self.history_ = pd.DataFrame(Progress(history=learner.history()).curves()).drop(columns="loss/test")
         self.n_iter_ = learner.epoch
-        vars(self).pop("components_", None)  # an earlier fit's
+        self.__dict__.pop("components_", None)  # an earlier fit's
         if learner.snapshot.has_subspace:
             self.components_ = learner.snapshot.decoder.T.copy()
         self._scaling = learner.tensors.data.train.scaling

@@ -37,9 +37,9 @@ def export(run: TrainedRun, folder: Path, facts: dict[str, Any]) -> None:
             files["program"].write_bytes(_program(run))
             packages.append("torch")
         files["arrays"].write_bytes(to_npz(arrays))
-        facts = facts | {"features": run.features, "feature_names": list(run.feature_names)}
+        signature = model_folder.signature(run.feature_names, run.features, run.config["k"])
         with output.drafted_folder(folder) as draft:
-            model_folder.save(draft, files, run.config["k"], packages, facts)
+            model_folder.save(draft, files, signature, packages, facts)
 
 
 def _linear_encoder(model: models.Linear) -> Arrays:

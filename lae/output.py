@@ -124,7 +124,10 @@ def _write_table(path: Path, chunks: Chunks, source: Source) -> None:
         if not source.empty_rows:
             return table
         rows = np.insert(np.arange(len(chunk)), _gaps(chunk, source), -1)
-        return table.take(pa.array(rows, mask=rows < 0))
+        table = table.take(pa.array(rows, mask=rows < 0))
+        if is_csv and table.num_columns == 1:  # one empty cell would be a blank line, which readers skip
+            return pa.table([table[0].fill_null(np.nan)], table.column_names)
+        return table
 
     writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
     with writer(str(path), as_table(first[:1]).schema) as file:

@@ -14,6 +14,7 @@ import torch
 import yaml
 from numpy.typing import ArrayLike
 
+from lae import notebook_code
 from lae.checkpoint import Arrays, from_npz, section
 from lae.config import FALSE_ALARM
 from lae.config import options as o
@@ -90,11 +91,12 @@ def _architecture(config: dict[str, Any], trust: bool) -> o.Architecture:
     target = config["_target_"]
     if target in built_in_targets("architecture"):
         return parse_option("architecture", config)
+    target = notebook_code.find_again(target)
     refusal = LaeError(
         f"this run's model is made by calling {target}, which is no torch.nn.Module class. "
         "If you trust the store, allow that with --trust, or with trust=True in load_run"
     )
-    if "__main__" in target and not trust:  # to import a program's main module is to run it
+    if "__main__" in target.partition(".")[2] and not trust:  # to import a program's main module is to run it
         raise refusal
     try:
         factory = pkgutil.resolve_name(target)
@@ -102,7 +104,7 @@ def _architecture(config: dict[str, Any], trust: bool) -> o.Architecture:
         raise LaeError(f"this run's model, {target}, cannot be imported: {cause(error)}") from error
     if not (trust or (isinstance(factory, type) and issubclass(factory, torch.nn.Module))):
         raise refusal
-    return o.Custom(target, json.dumps(arguments_of(config)))
+    return o.CustomModel(target, json.dumps(arguments_of(config)))
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,7 +11,7 @@ import webbrowser
 
 from lae.errors import LaeError, exit_on_error
 from lae.interrupts import Interrupts
-from lae.text import without_passwords
+from lae.passwords import masked
 from lae.tracking import names
 from lae.tracking.location import STORE_HELP, Location
 
@@ -24,7 +24,7 @@ def _is_listening(port: int) -> bool:
 
 
 def _show(url: str, browser: bool) -> None:
-    print(f"MLflow UI: {without_passwords(url)}", flush=True)
+    print(f"MLflow UI: {masked(url)}", flush=True)
     if browser and sys.stdout.isatty():
         webbrowser.open(url)
 

@@ -168,6 +168,33 @@ class Annealed(Layers):
         return (code - self.centre) * (1 + 1 / (1 + self.steps))
 
 
+class Belated(Layers):
+    """Its state comes into being during training."""
+
+    def __init__(self, features, k):
+        super().__init__(features, k)
+        self.generator = None
+        self.register_buffer("centre", None)
+
+    def encode(self, x):
+        code = self.first(x)
+        if self.training:
+            self.generator = self.generator or torch.Generator().manual_seed(1)
+            self.centre = code.detach().mean(0) if self.centre is None else self.centre
+            code = code + 0.1 * torch.randn(code.shape, generator=self.generator)
+        return code if self.centre is None else code - self.centre
+
+
+class Sharing(Layers):
+    def __init__(self, features, k):
+        super().__init__(features, k)
+        self.state = self.first.state = {"seen": np.zeros(1, np.uint32), "limit": float("inf")}
+
+    def encode(self, x):
+        self.state["seen"] += self.training
+        return self.first(x) * (1 + float(self.first.state["seen"][0]) / 20)
+
+
 class Lazy(Layers):
     def __init__(self, features, k):
         super().__init__(features, k)
@@ -205,6 +232,20 @@ def warmed_up():
         return error(model, x) + steps / 20 * model.encode(x).abs().mean()
 
     return loss
+
+
+def nested_state(unused=False):
+    state, calls = {"weight": 0.0, "limit": float("inf")}, 0
+    if unused:
+        never_set = 1
+
+    def weight():
+        nonlocal calls
+        calls += 1
+        state["weight"] = np.minimum(state["limit"], state["weight"] + calls / 50)
+        return never_set if unused else float(state["weight"])
+
+    return lambda model, x: error(model, x) + weight() * model.encode(x).abs().mean()
 
 
 class Noisy:

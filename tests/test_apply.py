@@ -66,6 +66,17 @@ def test_a_row_of_empty_cells_keeps_its_place(run_id, run_apply, separator):
     assert np.flatnonzero(pd.read_csv("out.csv")["anomaly"].isna()).tolist() == empty
 
 
+def test_an_empty_row_is_kept_at_k_1_and_without_a_header(store, run_apply):
+    run_id = sweep(f"{dataset()} k=1 epochs=1")[0].run_id
+    rows = pd.DataFrame(table(9))
+    rows.loc[[0, 4]] = np.nan
+    rows.to_csv("gaps.tsv", sep="\t", header=False, index=False)
+    run_apply(f"encode {run_id} gaps.tsv --out out.csv")
+    assert pd.read_csv("out.csv")["code1"].isna().tolist() == rows[0].isna().tolist()
+    Path("titled.tsv").write_text("Title\tx\n\t\n" + FRAME.to_csv(sep="\t", index=False))
+    np.testing.assert_array_equal(File("titled.tsv").read().values, FRAME)
+
+
 def test_a_full_disk_is_named(run_id):
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]  # a mount that only this command sees
     mount = "mkdir -p small && mount -t tmpfs -o size=8k none small"

@@ -11,6 +11,7 @@ from lae.checkpoint import Progress
 from lae.engine.loop import advance
 from lae.errors import LaeError
 from lae.runner import packing
+from lae.runner.packing import Member
 
 PRESETS = sorted(path.stem for path in (ROOT / "conf/experiment").glob("*.yaml"))
 
@@ -40,6 +41,13 @@ PRESETS = sorted(path.stem for path in (ROOT / "conf/experiment").glob("*.yaml")
         ("seed=range(1000000000000)", "limit of 20,000"),
         ("seed=range(0)", "grid is empty"),
         ("optimizer.lr=interval(0,1)", "lists and ranges"),
+        ("'optimizer.lr=tag(log,interval(1e-4,1))'", r"geomspace\(1e-4"),
+        ("'optimizer.lr=logspace(-4,-1,4)'", r"geomspace\(1e-4"),
+        ("'optimizer.lr=geomspace(0,1,4)'", "two ends above 0"),
+        ("optimizer=adam,lbfgs optimizer.lr=0.1", "use cases"),
+        ("architecture=tied,mlp objective=mse,nested", "use cases"),
+        ("k,epochs=1,2", "use cases"),
+        ("cases=[1,2]", "list of sets of settings"),
     ],
 )
 def test_bad_config_is_refused_with_its_value(line, words):
@@ -57,6 +65,7 @@ def test_bad_config_is_refused_with_its_value(line, words):
         ("dataset.path=x.csv", "a setting of dataset=file"),
         ("-m k=4, 8", "cannot read 'k=4,'"),
         ("k=4,8", "add -m"),
+        ("cases=[{k:4}]", "add -m"),
     ],
 )
 def test_a_refusal_writes_nothing(folder, line, words):
@@ -87,6 +96,15 @@ def test_options_bring_their_settings_and_the_command_line_wins():
     )
     assert (line.k, line.choice("split"), overridden.k, overridden.choice("split")) == (1, "official", 2, "holdout")
     assert (lbfgs.batch_size, lbfgs.dtype, lbfgs.choice("schedule")) == (None, "float64", "constant")
+
+
+def test_cases_pair_settings_and_geomspace_spaces_them():
+    line = "k=geomspace(2,8,3) seed=5 'cases=[{optimizer:lbfgs,seed:1},{optimizer.lr:\"geomspace(1e-3,1e-1,2)\"}]'"
+    specs = request(line).specs
+    assert [(spec.k, spec.seed, spec.choice("optimizer")) for spec in specs[:3]] == [(k, 1, "lbfgs") for k in (2, 4, 8)]
+    assert [(spec.k, spec.seed, spec.optimizer.lr) for spec in specs[3:]] == [
+        (k, 5, lr) for k in (2, 4, 8) for lr in (1e-3, 1e-1)
+    ]
 
 
 def test_each_preset_keeps_its_grid():
@@ -150,7 +168,7 @@ def test_factors(line, expected):
 
 
 def test_packs_share_batches_and_balance():
-    packs = packing.pack([(run, Progress()) for run in planned("k=8,32,64,128 schedule=cosine,constant")], 2)
+    packs = packing.pack([Member(run, Progress()) for run in planned("k=8,32,64,128 schedule=cosine,constant")], 2)
     assert [sorted(run.spec.k for run, _ in pack) for pack in packs] == [[8, 32, 64, 128]] * 2
-    packs = packing.pack([(run, Progress()) for run in planned("k=2,3 seed=0,1 architecture=tied,mlp")], 1)
+    packs = packing.pack([Member(run, Progress()) for run in planned("k=2,3 seed=0,1 architecture=tied,mlp")], 1)
     assert sorted(map(len, packs)) == [1, 1, 1, 1, 2, 2]

@@ -28,7 +28,7 @@ OWN = "~architecture +architecture={_target_:mine.model.Model}"
 def write_package(start=1.0):
     Path("mine").mkdir(exist_ok=True)
     Path("mine/model.py").write_text(MODEL)
-    Path("mine/sizes.py").write_text(f"START = {start}\n")
+    Path("mine/sizes.py").write_text(f"from lae.data.splits import Split\nclass Cut(Split): ...\nSTART = {start}\n")
     os.utime("mine/sizes.py", (1e9, 1e9))  # as two edits within one second, which Python's cache takes for one
 
 
@@ -38,11 +38,11 @@ def read_until(process, words):
 
 def test_files_saved_over_during_a_sweep_do_not_reach_it(store):
     write_package()
-    line = f"{dataset()} k=1,2 epochs=2 dtype=float64"
+    line = f"{dataset()} k=1,2 epochs=2 dtype=float64 split._target_=mine.sizes.Cut"
     with background(f"lae.train -m {line} {OWN}") as process:
         read_until(process, "to train")
         dataset(table(seed=1))
-        write_package(start=9.0)
+        write_package(start="not Python")
         assert process.wait(120) == 0
     dataset()
     write_package()
@@ -86,6 +86,24 @@ def test_comments_and_layout_are_no_part_of_the_identity(store, folder):
     with (folder / "pulled/lae/engine/loop.py").open("a") as source:
         source.write("\n# A new comment.\nUNUSED = 1\n")
     assert "1 done already" in cli(f"{line} dry_run=true", env=os.environ | {"PYTHONPATH": str(folder / "pulled")})
+
+
+def test_imports_through_a_star_or_an_added_path_count(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    files = {
+        "starred/__init__.py": "__all__ = ['inner']",
+        "starred/inner.py": "A = 1",
+        "aside/far.py": "B = 1",
+        "reaching.py": f"import sys\nsys.path += ['{folder}/aside']\nimport far\nfrom starred import *\ndef loss(): 0",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    identities = set()
+    for edited in ("notes.py", "starred/inner.py", "aside/far.py"):
+        Path(edited).write_text("C = 2")
+        identities.add(planned("dataset=line objective._target_=reaching.loss")[0].planned.identity)
+    assert len(identities) == 3
 
 
 def test_which_gpu_it_is_changes_neither_identity_nor_params():

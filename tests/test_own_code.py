@@ -22,7 +22,7 @@ OPTIMIZERS = {
 }
 MODELS = (
     "ColumnMajor Transposed Sliced Reprojected Orthogonal Rectified SometimesUnused Frozen Normalised InPlace "
-    "Recomputed Complex Annealed"
+    "Recomputed Complex Annealed Belated Sharing"
 )
 COMMON = "k=3 epochs=4 schedule=constant"
 
@@ -86,7 +86,7 @@ class StockMlp(nn.Module):
         self.decode = nn.Sequential(nn.Linear(k, 256), nn.Tanh(), nn.Linear(256, features))
 
 
-@pytest.mark.parametrize("name", ["contractive", "jacobian", "decorrelated", "warmed_up", "Noisy"])
+@pytest.mark.parametrize("name", ["contractive", "jacobian", "decorrelated", "warmed_up", "nested_state", "Noisy"])
 def test_an_objective_follows_the_plain_loop_on_the_mlp(name, monkeypatch):
     # Float32 and large enough for the fast product, which has no second derivative.
     monkeypatch.setattr("lae.engine.products.HAS_WIDE_VECTORS", torch.backends.mkldnn.is_available())
@@ -116,7 +116,7 @@ def test_a_users_encoder_gets_angles_of_its_own():
     assert final(result)["encoder/angle_mean_deg"] != final(result)["decoder/angle_mean_deg"]
 
 
-@pytest.mark.parametrize("name", ["PlainTensor", "MakesFloat32", "Annealed", "InPlace"])
+@pytest.mark.parametrize("name", ["PlainTensor", "MakesFloat32", "Annealed", "Belated", "InPlace"])
 def test_the_stored_model_is_the_one_that_trained(store, name):
     line = f"{dataset()} {COMMON} seed=5 {own('architecture', name)}"
     [outcome], [plan] = sweep(line), planned(line)

@@ -82,6 +82,13 @@ def test_a_damaged_run_is_counted_and_trained_again(store, name, harm):
     assert all(outcome.reused for outcome in sweep(line))
 
 
+def test_a_damaged_rerun_does_not_bring_back_the_run_that_it_replaced(store):
+    line = f"{dataset()} epochs=1"
+    sweep(line)
+    (files_of(sweep(f"{line} rerun=true")[0].run_id) / "model.npz").unlink()
+    assert not sweep(line)[0].reused
+
+
 def test_a_sweep_whose_plan_is_cut_short_still_lists_and_reports(store):
     sweep(f"{dataset()} epochs=1 k=1,2")
     [plan] = Path("mlartifacts").rglob("plans/*.json")

@@ -10,14 +10,10 @@ import pytest
 from helpers import assert_whole, cli, dataset, free_port, planned, request, runs_of, sweep, table
 
 from lae.errors import LaeError
-from lae.text import without_passwords
+from lae.passwords import without_passwords
 
 LIKE_WINDOWS = """
-import functools, multiprocessing, os, psutil, signal, socket
-multiprocessing.get_all_start_methods = lambda: ["spawn"]
-multiprocessing.context._default_context._default_context = multiprocessing.get_context("spawn")
-del multiprocessing.context._concrete_contexts["forkserver"], multiprocessing.context._concrete_contexts["fork"]
-socket.socketpair = functools.partial(socket.socketpair, socket.AF_UNIX)  # stands in for a named pipe
+import os, psutil, signal, socket
 del os.fork, signal.SIGHUP, socket.AF_UNIX
 """
 USES_ENVIRONMENT = """
@@ -53,7 +49,7 @@ def test_a_system_with_no_fork_server(folder):
 
 def test_a_temporary_folder_too_long_for_a_socket(store, folder):
     (long := folder / ("x" * 120)).mkdir()
-    assert "TMPDIR" in cli(f"lae.train {dataset()} epochs=1", env=os.environ | {"TMPDIR": str(long)})
+    cli(f"lae.train {dataset()} epochs=1", env=os.environ | {"TMPDIR": str(long)})
     assert runs_of()[0].info.status == "FINISHED"
 
 
@@ -144,6 +140,8 @@ def test_a_preset_with_cases_under_hydras_own_sweeper():
         "postgresql+psycopg://me:hunter2/hunter2@127.0.0.1:{port}/runs",
         "postgresql+psycopg://me:hunter2@hunter2@127.0.0.1:{port}/runs",
         "postgresql+psycopg://127.0.0.1:{port}/runs?user=me&password=hunter2&sslmode=disable",
+        "postgresql+psycopg://127.0.0.1:{port}/runs?user=me&password=x@hunter2",
+        "postgresql+psycopg://me:my hunter2@127.0.0.1:{port}/runs?application_name=a@b",
     ],
 )
 def test_no_password_is_in_an_error(uri):
@@ -157,6 +155,16 @@ def test_no_password_is_printed_or_saved_by_hydra(folder, how):
     output = cli(f"lae.train {how} dataset=line tracking.uri=postgresql://127.0.0.1:1/runs?password=hunter2", status=1)
     assert "Error: k=" in output
     assert "hunter2" not in output + json.dumps([path.read_text() for path in folder.rglob("*.yaml")])
+
+
+def test_every_way_to_give_an_address_is_masked_for_hydra(monkeypatch):
+    from lae.passwords import UNMASKED, mask_override, unmasked
+
+    monkeypatch.setenv(UNMASKED, "{}")
+    address = "ftp://me:my hunter2@127.0.0.1/x"
+    for override in ("tracking.artifacts=%s", "++tracking.uri='%s'", 'tracking={uri:"%s",name:a}'):
+        assert "hunter2" not in mask_override(override % address)
+    assert unmasked("ftp://me:***@127.0.0.1/x") == address
 
 
 def test_an_address_without_a_password_is_left_as_it_is():

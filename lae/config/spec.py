@@ -135,7 +135,7 @@ class RunSpec(Values):
 def _flatten(key: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         return {key: value}
-    flat = {}
+    flat: dict[str, Any] = {}
     for inner, item in value.items():
         flat |= _flatten(f"{key}.{inner}", item)
     return flat

@@ -20,7 +20,7 @@ class Recipe:
     """All that it takes to prepare a dataset, and what planning needs to know of it."""
 
     source: Source
-    split: Split
+    split: Split | None  # None once `prepared`
     preprocess: Preprocess
     sizes: Sizes
     largest_k: int
@@ -44,7 +44,14 @@ class Recipe:
 
     def dataset(self) -> Dataset:
         """The kept dataset, or else a new one."""
-        return self.prepared or prepare(self.source, self.split, self.preprocess, self.sizes, self.largest_k)
+        if self.prepared:
+            return self.prepared
+        assert self.split
+        return prepare(self.source, self.split, self.preprocess, self.sizes, self.largest_k)
+
+    def keeping(self, data: Dataset) -> Self:
+        """A copy that holds its dataset. The split is dropped: a worker would import a user's from the disk."""
+        return replace(self, prepared=data, split=None)
 
     def in_memory(self) -> Self:
         """A copy that holds the rows themselves, for a machine that cannot open this one's mapped file."""

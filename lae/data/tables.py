@@ -193,12 +193,12 @@ def open_delimited(path: Path, header: bool | None, decimal: str | None, wanted:
 
 
 def _without_blank_lines(lines: Iterable[Any]) -> Iterator[str]:
-    """Drop blank lines. A line of as many tabs as the line before it is a row of empty cells, and stays."""
-    before = ""
-    for line in lines:
-        if not line.isspace() or line.count("\t") == before.count("\t") > 0:
-            before = line
-            yield line
+    """Drop blank lines. A line of as many tabs as the table has is a row of empty cells, and stays."""
+    lines = iter(lines)
+    top = list(itertools.islice(lines, 1000))
+    filled = [line for line in top if not line.isspace()]
+    tabs = filled[-1].count("\t") if filled else 0
+    return (line for line in itertools.chain(top, lines) if not line.isspace() or line.count("\t") == tabs > 0)
 
 
 def _cut_into_cells(path: Path, clean: Path, empty_rows: list[int]) -> tuple[str, int, Iterator[Batch]]:
@@ -209,8 +209,8 @@ def _cut_into_cells(path: Path, clean: Path, empty_rows: list[int]) -> tuple[str
         top = list(itertools.islice(lines, 50))
         with clean.open("w", encoding="utf-8", newline="\n") as copy:
             copy.writelines(itertools.chain(top, lines))
-    top = [line for line in top if not line.isspace()]
-    if not top:
+    filled = [line for line in top if not line.isspace()]
+    if not filled:
         raise LaeError("there are no rows of data")
 
     connection = duckdb.connect()
@@ -225,7 +225,10 @@ def _cut_into_cells(path: Path, clean: Path, empty_rows: list[int]) -> tuple[str
     elif delimiter == ",":
         rivals = ";\t"
     for mark in rivals:
-        if all(re.search(rf"\d{mark}[-+]?\d", line) for line in top[-2:] if re.search(r"\d", line)) and mark in top[-1]:
+        if (
+            all(re.search(rf"\d{mark}[-+]?\d", line) for line in filled[-2:] if re.search(r"\d", line))
+            and mark in filled[-1]
+        ):
             options += f", delim='{mark}'"
             [(delimiter, skipped, _)] = connection.execute(sniff.format(options), [str(clean)]).fetchall()
             break

@@ -121,6 +121,7 @@ class _Restorer:
         return self._restored[number]
 
     def _fill(self, kind: str, content: Any, number: int, fresh: Any) -> Any:
+        target: Any
         if kind == "dict":
             target = self._restored[number] = fresh if isinstance(fresh, dict) else {}
             items = {key: self.value(node, target.get(key)) for key, node in content}

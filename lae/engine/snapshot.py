@@ -9,6 +9,7 @@ import torch
 
 from lae import axes, metrics
 from lae.config.spec import RunSpec
+from lae.data.dataset import Dataset
 from lae.engine import baselines
 from lae.engine.batches import Tensors
 from lae.engine.losses import mean_square, terms
@@ -34,10 +35,10 @@ class Snapshot:
     """
 
     def __init__(self, spec: RunSpec, model: Autoencoder, tensors: Tensors, reference: np.ndarray) -> None:
-        self.spec = spec
+        self.spec: RunSpec = spec
         self.model = model
-        self.data = tensors.data
-        self.reference = reference
+        self.data: Dataset = tensors.data
+        self.reference: np.ndarray = reference
         self.has_subspace = hasattr(model, "matrices")
         self.encode: Callable[[np.ndarray], np.ndarray] | None = None
         self._tensors = tensors

@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -96,8 +96,7 @@ def _recipes(specs: Sequence[RunSpec], rows: Any) -> dict[Hashable, Recipe]:
             for spec in group:
                 _check(spec, data)
             if keep:
-                # The split has done its work. A user's would be imported from the disk when a worker unpickles it.
-                recipe = replace(recipe, prepared=data, split=Split("official"))
+                recipe = recipe.keeping(data)
                 kept_bytes += data.nbytes
         recipe.source.require_unchanged()
         recipes[key] = recipe

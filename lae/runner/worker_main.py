@@ -47,7 +47,7 @@ def _serve(questions: IO[bytes], answers: IO[bytes]) -> NoReturn:
     from lae.errors import LaeError
     from lae.runner.workers import advance_here
 
-    recipe = None
+    recipe: Any = None
     while True:
         new_recipe, work = inbox.get()
         recipe = new_recipe or recipe
