@@ -7,10 +7,11 @@ from pathlib import Path
 from lae.errors import exit_on_error
 from lae.tracking.location import STORE_HELP
 from lae.tracking.people import mine
-from multirun_analysis.load import list_sweeps, load
+from multirun_analysis.load import Results, list_sweeps, load
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Declare the two commands and their options."""
     parser = argparse.ArgumentParser("python -m multirun_analysis", description="Results across seeds.")
     commands = parser.add_subparsers(dest="command", required=True)
     report = commands.add_parser("report", help="write the seed-variance report, by default of your latest sweep")
@@ -23,19 +24,22 @@ def _parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="write it back to MLflow; default: if the sweep is yours",
     )
-    for command in (report, commands.add_parser("list", help="the sweeps, with their runs counted by status")):
+    listing = commands.add_parser("list", help="the sweeps, with their runs counted by status")
+    for command in (report, listing):
         command.add_argument("--store", help=STORE_HELP)
     return parser
 
 
 def _report(arguments: argparse.Namespace) -> None:
+    """Write the report, print its findings, and attach it to its sweep where that is wanted."""
     results = load(*arguments.sweep, all=arguments.all, store=arguments.store)
+    # Imported late, so that `list` and a mistyped sweep do not wait for Matplotlib.
     from multirun_analysis.report import Report
 
     report = Report(results)
     print(*report.findings, sep="\n")
-    folder = "all" if arguments.all else "+".join(sweep.id[:8] for sweep in results.sweeps[:8])
-    print(f"\nReport: {report.write(arguments.out or Path('reports', folder))}", flush=True)
+    page = report.write(arguments.out or _default_folder(results, arguments.all))
+    print(f"\nReport: {page}", flush=True)
     if len(results.sweeps) > 1 or arguments.publish is False:
         return
     assert results.store
@@ -46,7 +50,14 @@ def _report(arguments: argparse.Namespace) -> None:
         print("The sweep is another person's, so nothing was written to it. --publish would attach the report.")
 
 
+def _default_folder(results: Results, whole_store: bool) -> Path:
+    """Name a folder under reports/ after the sweeps' ids."""
+    name = "all" if whole_store else "+".join(sweep.id[:8] for sweep in results.sweeps[:8])
+    return Path("reports", name)
+
+
 def main() -> None:
+    """Run the command that the command line names."""
     arguments = _parser().parse_args()
     gc.set_threshold(100_000)  # reading runs and drawing make millions of small objects
     with exit_on_error():

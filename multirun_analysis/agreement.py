@@ -1,54 +1,98 @@
 """Whether different seeds learn the same thing, and what each run's single units learnt."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from lae import axes
 from lae.geometry import angles_between_bases, orthonormal_basis
+from lae.metrics import AXIS_DISTANCE, MISSED_DIRECTIONS
 from multirun_analysis.load import Results
 from multirun_analysis.statistics import seed_names
 
 MOST_SEEDS = 5  # of a configuration, since the pairs grow with their square
 
 
+class _Decoder(NamedTuple):
+    """One run's decoder, in the two forms that are compared."""
+
+    units: np.ndarray  # (features, k), each of length 1
+    basis: np.ndarray  # (features, rank), orthonormal
+
+
+def has_subspaces(results: Results) -> bool:
+    """Tell whether any finished run is of a linear model. Only those have a subspace and axes."""
+    return AXIS_DISTANCE in results.runs
+
+
 def with_subspace(results: Results) -> pd.DataFrame:
+    """Return the finished runs of linear models."""
     runs = results.finished
-    return runs.dropna(subset="axes/distance") if "axes/distance" in runs else runs[:0]
+    return runs.dropna(subset=AXIS_DISTANCE) if has_subspaces(results) else runs[:0]
 
 
 def seed_agreement(results: Results) -> pd.DataFrame:
-    """For each configuration, means over pairs of seeds, in degrees.
+    """Measure how far apart the decoders of different seeds are, as subspaces and unit by unit.
 
-    `subspace_deg` is the mean principal angle between two decoders, and `axes_deg` the mean angle between their
-    units of the same number. Two unrelated directions lie near 90° apart.
+    Parameters
+    ----------
+    results : Results
+        From `load`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `configuration` of a linear model with at least two finished seeds. The other columns are:
+
+        - `pairs`: how many pairs of its first five seeds the angles are averaged over;
+        - `subspace_deg`: the mean principal angle between two decoders, in degrees;
+        - `axes_deg`: the mean angle between their units of the same number. Unrelated units lie near 90° apart.
+
+    Examples
+    --------
+    >>> from multirun_analysis import load, seed_agreement
+    >>> agreement = seed_agreement(load("demo"))
+    >>> list(agreement.columns), agreement["pairs"].tolist()
+    (['configuration', 'pairs', 'subspace_deg', 'axes_deg'], [3, 3, 3, 3])
     """
     rows = []
     for name, runs in with_subspace(results).groupby("configuration", sort=False):
         if len(runs) < 2:
             continue
-        decoders = [results.arrays(run_id)["decoder"].astype(float) for run_id in runs["run_id"][:MOST_SEEDS]]
-        prepared = [(axes.directions(decoder), orthonormal_basis(decoder)) for decoder in decoders]
-        angles = [
-            (angles_between_bases(span_a, span_b, a.shape[1]).mean(), axes.unit_angles(a, b).mean())
-            for (a, span_a), (b, span_b) in itertools.combinations(prepared, 2)
-        ]
-        rows.append((name, len(angles), *np.degrees(np.mean(angles, axis=0))))
+        decoders = [_read_decoder(results, run_id) for run_id in runs["run_id"][:MOST_SEEDS]]
+        angles = [_mean_angles(a, b) for a, b in itertools.combinations(decoders, 2)]
+        subspace_deg, axes_deg = np.degrees(np.mean(angles, axis=0))
+        rows.append((name, len(angles), subspace_deg, axes_deg))
     return pd.DataFrame(rows, columns=["configuration", "pairs", "subspace_deg", "axes_deg"])
 
 
+def _read_decoder(results: Results, run_id: str) -> _Decoder:
+    """Fetch a run's decoder, and prepare it once for all the pairs that it is in."""
+    weights = results.arrays(run_id)["decoder"].astype(float)
+    return _Decoder(axes.directions(weights), orthonormal_basis(weights))
+
+
+def _mean_angles(a: _Decoder, b: _Decoder) -> tuple[float, float]:
+    """Return the mean angle between two decoders' subspaces and that between their units, in radians."""
+    k = a.units.shape[1]
+    return angles_between_bases(a.basis, b.basis, k).mean(), axes.unit_angles(a.units, b.units).mean()
+
+
 def missed_directions(results: Results) -> pd.DataFrame:
-    """The runs whose subspace holds less than half of some top-k principal direction, numbered from 1."""
+    """List the runs whose subspace holds less than half of some top-k principal direction, with those directions."""
     runs = with_subspace(results)
-    stuck = runs[runs["axes/missed_directions"] > 0] if len(runs) else runs
+    stuck = runs[runs[MISSED_DIRECTIONS] > 0] if len(runs) else runs
     missed = [axes.missed(results.arrays(run_id)["captured"]).tolist() for run_id in stuck["run_id"]]
     return stuck[["configuration"]].assign(seed=seed_names(stuck), missed=missed)
 
 
 def unit_diagnostics(results: Results, configurations: list[str]) -> pd.DataFrame:
-    """A row for each run and unit: its angle to its own axis, and the overlap of the units up to it."""
+    """Return a row for each run and unit j: its angle to the j-th axis, and the overlap of the first j units."""
     runs = with_subspace(results)
-    arrays = {run_id: results.arrays(run_id) for run_id in runs[runs["configuration"].isin(configurations)]["run_id"]}
-    wanted = ("unit_angles_deg", "prefix_overlap")
-    return results.stacked({run_id: {name: own[name] for name in wanted} for run_id, own in arrays.items()}, "unit", 1)
+    columns = {}
+    for run_id in runs.loc[runs["configuration"].isin(configurations), "run_id"]:
+        arrays = results.arrays(run_id)
+        columns[run_id] = {name: arrays[name] for name in ("unit_angles_deg", "prefix_overlap")}
+    return results.stacked(columns, "unit", 1)

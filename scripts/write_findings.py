@@ -4,42 +4,55 @@ import functools
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
 from lae.errors import exit_on_error
-from multirun_analysis import contrasts, curves, figures, load, seed_agreement, summarize, tables
+from lae.metrics import (
+    ACCURACY,
+    AXIS_DISTANCE,
+    ENCODER_LOW_VARIANCE_SHARE,
+    ENCODER_MEAN_ANGLE,
+    LARGEST_ANGLE,
+    MEAN_ANGLE,
+    MEAN_ANGLE_FLOOR,
+    PCA_TEST_ERROR,
+    TEST_ERROR,
+    title,
+)
+from multirun_analysis import contrasts, curves, figures, formats, load, seed_agreement, summarize
 from multirun_analysis.figures.comparisons import relative_gaps
-from multirun_analysis.metrics import title
+from multirun_analysis.findings import SIGNIFICANT
 
 DOCS = Path(__file__).parents[1] / "docs"
-ERROR, PCA, ACCURACY = "loss/test", "pca/loss_test", "accuracy/codes"
-ANGLE, LARGEST, ENCODER = "decoder/angle_mean_deg", "decoder/angle_max_deg", "encoder/angle_mean_deg"
-FLOOR = "floor/angle_mean_deg"
 # The study's figures at k = 8, 32, 64 and 128.
 PUBLISHED = {
     "paper1": {
-        ERROR: ["0.038529", "0.017383", "0.009470", "0.004526"],
-        ENCODER: ["49.65", "30.45", "25.24", "21.52"],
+        TEST_ERROR: ["0.038529", "0.017383", "0.009470", "0.004526"],
+        ENCODER_MEAN_ANGLE: ["49.65", "30.45", "25.24", "21.52"],
         ACCURACY: ["0.7730", "0.8775", "0.8970", "0.9000"],
     },
     "paper2": {
-        ERROR: ["0.038359", "0.017537", "0.009530", "0.004514"],
-        ENCODER: ["4.53", "2.70", "2.89", "3.51"],
+        TEST_ERROR: ["0.038359", "0.017537", "0.009530", "0.004514"],
+        ENCODER_MEAN_ANGLE: ["4.53", "2.70", "2.89", "3.51"],
         ACCURACY: ["0.7745", "0.8830", "0.8985", "0.8965"],
     },
 }
 PUBLISHED_BEST_ANGLES = ["6.36", "0.28", "0.16", "0.12"]
+TWO_CHANGES_AT_ONCE = ({"untied_bias", "tied"}, {"untied", "tied_bias"})  # tying and biases
 
 preset = functools.cache(load)
 
 
 def overview(name: str, *metrics: str) -> pd.DataFrame:
-    return tables.overview(preset(name), summarize(preset(name)), metrics)
+    """Tabulate mean ± std of some metrics, for each configuration of a preset."""
+    return formats.overview(preset(name), summarize(preset(name)), metrics)
 
 
 def beside_published(name: str) -> pd.DataFrame:
+    """Tabulate a preset's results, each beside the study's figure."""
     columns = [overview(name)]
     for metric, published in PUBLISHED[name].items():
         columns += [overview(name, metric).iloc[:, -1], pd.Series(published, name="published")]
@@ -47,102 +60,111 @@ def beside_published(name: str) -> pd.DataFrame:
 
 
 def best_of_experiment_3() -> pd.DataFrame:
+    """Tabulate the recipe with the smallest mean angle at each k."""
     runs = preset("paper3").finished
-    best = runs.loc[runs.groupby("k")[ANGLE].idxmin()].reset_index()
-    constant = runs.query("schedule == 'constant'").groupby("k")[ANGLE]
+    best = runs.loc[runs.groupby("k")[MEAN_ANGLE].idxmin()].reset_index()
+    constant = runs.query("schedule == 'constant'").groupby("k")[MEAN_ANGLE]
     return best[["k", "epochs", "init", "schedule"]].assign(
         **{
-            "best mean angle (°)": best[ANGLE].map(tables.number, digits=3),
+            "best mean angle (°)": best[MEAN_ANGLE].map(formats.number, digits=3),
             "published": PUBLISHED_BEST_ANGLES,
-            "floor (°)": best[FLOOR].map(tables.number, digits=3),
-            "at a constant rate (°)": [f"{own.min():.2f} to {own.max():.2f}" for _, own in constant],
+            "floor (°)": best[MEAN_ANGLE_FLOOR].map(formats.number, digits=3),
+            "at a constant rate (°)": [f"{angles.min():.2f} to {angles.max():.2f}" for _, angles in constant],
         }
     )
 
 
 def differences(name: str, factor: str, *metrics: str) -> pd.DataFrame:
-    """Paired by seed. Pairs that change tying and biases at once are left out."""
-    found = contrasts(preset(name), metrics).query("factor == @factor")
-    both = [{a, b} in ({"untied_bias", "tied"}, {"untied", "tied_bias"}) for a, b in found[["a", "b"]].to_numpy()]
-    found = found[[not each for each in both]]
-    text = [
-        f"{row.difference:+.3g} ({row.ci_low:.3g} to {row.ci_high:.3g}){' †' * (row.p_holm < 0.05)}"
-        for row in found.itertuples()
-    ]
-    found = found.assign(text=text, change=found["a"] + " → " + found["b"])
-    wide = found.pivot_table("text", ["given", "change"], "metric", "first", sort=False)
-    return (
-        wide.rename(columns=lambda metric: f"change in the {title(metric)}")
-        .reset_index()
-        .rename(columns={"given": "at"})
-    )
+    """Tabulate a factor's contrasts, with a column for each metric."""
+    rows = []
+    for contrast in contrasts(preset(name), metrics).itertuples():
+        if contrast.factor != factor or {contrast.a, contrast.b} in TWO_CHANGES_AT_ONCE:
+            continue
+        mark = " †" if contrast.p_holm < SIGNIFICANT else ""
+        rows.append(
+            {
+                "at": contrast.given,
+                "change": f"{contrast.a} → {contrast.b}",
+                "heading": f"change in the {title(contrast.metric)}",
+                "text": f"{contrast.difference:+.3g} ({contrast.ci_low:.3g} to {contrast.ci_high:.3g}){mark}",
+            }
+        )
+    return pd.DataFrame(rows).pivot_table("text", ["at", "change"], "heading", "first", sort=False).reset_index()
+
+
+def eigenvalues(name: str) -> np.ndarray:
+    """Return the eigenvalues of a preset's one dataset."""
+    results = preset(name)
+    return results.arrays(results.finished["run_id"].iloc[0])["eigenvalues"]
 
 
 def eigengap() -> pd.DataFrame:
-    results = preset("eigengap")
-    means = results.finished.groupby("k")[[ANGLE, LARGEST]].mean()
-    gaps = relative_gaps(results.arrays(results.finished["run_id"].iloc[0])["eigenvalues"])[means.index - 1]
+    """Tabulate how the angles correlate with the eigengap, and with k."""
+    means = preset("eigengap").finished.groupby("k")[[MEAN_ANGLE, LARGEST_ANGLE]].mean()
+    gaps = relative_gaps(eigenvalues("eigengap"))[means.index - 1]
     rows = []
-    for metric in (ANGLE, LARGEST):
+    for metric in (MEAN_ANGLE, LARGEST_ANGLE):
         row = {"over 32 values of k": title(metric)}
         for name, values in {"the gap": gaps, "k": means.index}.items():
-            found = stats.pearsonr(stats.rankdata(values), stats.rankdata(means[metric]))
-            low, high = found.confidence_interval()
-            row[f"rank correlation with {name}"] = f"{found.statistic:+.2f} ({low:.2f} to {high:.2f})"
+            # Pearson's of the ranks is Spearman's, and SciPy gives it an interval.
+            correlation = stats.pearsonr(stats.rankdata(values), stats.rankdata(means[metric]))
+            low, high = correlation.confidence_interval()
+            row[f"rank correlation with {name}"] = f"{correlation.statistic:+.2f} ({low:.2f} to {high:.2f})"
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def axes() -> pd.DataFrame:
-    table = overview("axes", "axes/distance", "axes/unit_angle_mean_deg", "l2/eigenvalue_error")
-    agreement = seed_agreement(preset("axes"))[["subspace_deg", "axes_deg"]].map(tables.number, digits=2)
+    """Tabulate how near each objective comes to PCA's axes, and how well its seeds agree."""
+    table = overview("axes", AXIS_DISTANCE, "axes/unit_angle_mean_deg", "l2/eigenvalue_error")
+    agreement = seed_agreement(preset("axes"))[["subspace_deg", "axes_deg"]].map(formats.number, digits=2)
     return table.join(agreement.set_axis(["between seeds' subspaces (°)", "between their axes (°)"], axis=1))
 
 
 def all_tables() -> dict[str, pd.DataFrame]:
+    """Compute the page's tables, by the names in its markers."""
     return {
         "paper1": beside_published("paper1"),
         "paper2": beside_published("paper2"),
         "paper3": best_of_experiment_3(),
-        "sensitivity": overview("sensitivity", ERROR, ANGLE),
-        "centring": overview("centring", ANGLE, FLOOR, LARGEST),
-        "centring differences": differences("centring", "preprocess", ANGLE),
-        "tying": differences("tying", "architecture", ANGLE, ENCODER),
-        "encoder": overview("encoder", ENCODER, ANGLE, "encoder/low_variance_share", ERROR),
-        "rows": overview("rows", ANGLE, ERROR, PCA),
-        "official": overview("official", ANGLE, ERROR, PCA),
+        "sensitivity": overview("sensitivity", TEST_ERROR, MEAN_ANGLE),
+        "centring": overview("centring", MEAN_ANGLE, MEAN_ANGLE_FLOOR, LARGEST_ANGLE),
+        "centring differences": differences("centring", "preprocess", MEAN_ANGLE),
+        "tying": differences("tying", "architecture", MEAN_ANGLE, ENCODER_MEAN_ANGLE),
+        "encoder": overview("encoder", ENCODER_MEAN_ANGLE, MEAN_ANGLE, ENCODER_LOW_VARIANCE_SHARE, TEST_ERROR),
+        "rows": overview("rows", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
+        "official": overview("official", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
         "eigengap": eigengap(),
-        "fashion": overview("fashion", ANGLE, ERROR, PCA),
-        "exact": overview("exact", ANGLE, LARGEST),
+        "fashion": overview("fashion", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
+        "exact": overview("exact", MEAN_ANGLE, LARGEST_ANGLE),
         "axes": axes(),
-        "nonlinear": overview("nonlinear", ERROR, PCA),
+        "nonlinear": overview("nonlinear", TEST_ERROR, PCA_TEST_ERROR),
     }
 
 
 def all_figures() -> dict[str, Figure]:
-    def angle_curves(name: str) -> Figure:
-        floors = preset(name).finished.groupby("configuration").mean(numeric_only=True).get(FLOOR)
-        return figures.bands(curves(preset(name)), preset(name).configurations, ANGLE, floors)
-
-    runs = preset("eigengap").finished
+    """Draw the docs' figures, by the names of their files."""
+    centring = preset("centring")
+    floors = centring.finished.groupby("configuration")[MEAN_ANGLE_FLOOR].mean()
     return {
-        "centring": angle_curves("centring"),
-        "eigengap": figures.eigenspectrum(
-            {"": (preset("eigengap").arrays(runs["run_id"].iloc[0])["eigenvalues"], runs)}
-        ),
+        "centring": figures.bands(curves(centring), centring.configurations, MEAN_ANGLE, floors),
+        "eigengap": figures.eigenspectrum({"": (eigenvalues("eigengap"), preset("eigengap").finished)}),
         "agreement": figures.agreement(seed_agreement(preset("axes"))),
     }
 
 
+def fill_tables(page: Path, tables: dict[str, pd.DataFrame]) -> None:
+    """Replace the table under each of the page's markers."""
+
+    def filled(marker: re.Match[str]) -> str:
+        name = marker["name"]
+        return f"<!-- table: {name} -->\n{formats.to_markdown(tables[name])}"
+
+    page.write_text(re.sub(r"<!-- table: (?P<name>.+) -->\n(?:\|.*\n)*", filled, page.read_text()))
+
+
 if __name__ == "__main__":
     with exit_on_error():
-        found, page = all_tables(), DOCS / "findings.md"
-        page.write_text(
-            re.sub(
-                r"<!-- table: (.+) -->\n(?:\|.*\n)*",
-                lambda match: f"<!-- table: {match[1]} -->\n{tables.to_markdown(found[match[1]])}",
-                page.read_text(),
-            )
-        )
+        fill_tables(DOCS / "findings.md", all_tables())
         for name, figure in all_figures().items():
             (DOCS / "figures" / f"{name}.png").write_bytes(figures.save(figure, ["png"])["png"])

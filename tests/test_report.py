@@ -13,7 +13,7 @@ from helpers import background, cli, curve, dataset, free_port, listens, runs_of
 from playwright.sync_api import expect, sync_playwright
 
 from lae.errors import LaeError
-from multirun_analysis import curves, list_sweeps, load, seed_agreement, tables
+from multirun_analysis import curves, formats, list_sweeps, load, seed_agreement
 from multirun_analysis.report import Report
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -57,7 +57,7 @@ def test_users_text_stays_text(store):
     assert r"\textless{}script\textgreater{}" in files["summary.tex"]
     assert r"a\_b\% \$x\textasciicircum{}\$" in files["summary.tex"]
     assert re.search(r"\nloss/test,1,[\d.]+,,,,", files["summary.csv"])  # one seed has no spread
-    assert tables.to_csv(pd.DataFrame({"@x": ["-1e-3", "-a"]})) == "'@x\n-1e-3\n'-a\n"
+    assert formats.to_csv(pd.DataFrame({"@x": ["-1e-3", "-a"]})) == "'@x\n-1e-3\n'-a\n"
 
 
 def test_a_missing_store_an_empty_store_and_an_unknown_sweep(folder, empty_database):

@@ -7,23 +7,26 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lae.errors import LaeError
+from lae.metrics import METRICS, TEST_ERROR, TRAIN_ERROR, title
 from multirun_analysis.figures import style
-from multirun_analysis.metrics import title
 
-CEILINGS = {"_deg": 90.0, "axes/distance": 1.0, "prefix_overlap": 1.0}
+PANELS_IN_A_ROW = 4
 
 
-def drawn_interval(estimates: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series]:
-    """Cut to the values that the metric can take, and short of 0, which a logarithmic axis cannot show."""
-    ceiling = next((limit for ending, limit in CEILINGS.items() if metric.endswith(ending)), np.inf)
-    return np.maximum(estimates["ci_low"], estimates["min"] / 10), estimates["ci_high"].clip(upper=ceiling)
+def drawn_interval(estimates: pd.DataFrame, metric: str, ceiling: float = np.inf) -> tuple[pd.Series, pd.Series]:
+    """Cut the intervals to the values that the metric can take, and short of 0, which a logarithmic axis lacks."""
+    if metric in METRICS:
+        ceiling = min(ceiling, METRICS[metric].ceiling)
+    low = np.maximum(estimates["ci_low"], estimates["min"] / 10)
+    high = estimates["ci_high"].clip(upper=ceiling)
+    return low, high
 
 
 def panel_factor(configurations: pd.DataFrame) -> str | None:
-    """The factor that gets a panel for each of its values."""
+    """Choose the factor that gets a panel for each of its values: k, or else the first of several."""
     if "k" in configurations:
         return "k"
-    return configurations.columns[0] if configurations.shape[1] > 1 else None
+    return configurations.columns[0] if len(configurations.columns) > 1 else None
 
 
 @style.styled
@@ -35,36 +38,72 @@ def bands(
     along: str = "epoch",
     label: str | None = None,
     log: bool = True,
+    ceiling: float = np.inf,
 ) -> Figure:
-    """`estimates` is from `curves` or `over_seeds`, and `floors` gives a level for each configuration."""
+    """Draw each configuration's mean over seeds as a line, in a band that is its 95% interval.
+
+    Parameters
+    ----------
+    estimates : DataFrame
+        From `curves`, or with the same columns.
+    configurations : DataFrame, shape (configurations, factors)
+        `Results.configurations`, or some of its rows.
+    metric : str
+        One of the values in the column `metric` of `estimates`.
+    floors : Series, optional
+        By configuration, a level to mark with a dotted line, such as PCA's error.
+    along : str
+        The column of `estimates` for the horizontal axis.
+    label : str, optional
+        For the vertical axis. By default it is the metric's title.
+    log : bool
+        Whether the vertical axis is logarithmic, where the values allow that.
+    ceiling : float
+        The bands are cut off here, or at the metric's declared ceiling if that is lower.
+
+    Returns
+    -------
+    Figure
+        With a panel for each k, up to eight. If k is no factor, the first of several factors takes its place.
+
+    Examples
+    --------
+    >>> from multirun_analysis import curves, figures, load
+    >>> results = load("demo")
+    >>> figure = figures.bands(curves(results), results.configurations, "decoder/angle_mean_deg")
+    >>> [axes.get_title() for axes in figure.axes]
+    ['k=1', 'k=2']
+    """
     lines = dict(list(estimates[estimates["metric"] == metric].groupby("configuration", sort=False)))
     if not lines:
         raise LaeError(f"there is no metric {metric!r}: choose from {', '.join(estimates['metric'].unique())}")
     configurations = configurations[configurations.index.isin(lines)]
     factor = panel_factor(configurations)
-    names = style.series_names(configurations, factor)
-    finals = pd.Series({name: line["mean"].iloc[-1] for name, line in lines.items()})
-    looks = style.looks(names, finals.groupby(configurations[factor]).rank() if factor else finals)
+    looks = _looks_by_configuration(lines, configurations, factor)
     families = list(configurations.groupby(factor, sort=False)) if factor else [("", configurations)]
     shown = style.evenly(families, style.MOST_PANELS)
-    figure, all_axes = style.panels(len(shown))
+
+    figure, all_axes = style.panels(len(shown), PANELS_IN_A_ROW)
     for axes, (level, family) in zip(all_axes, shown, strict=True):
-        shade = max(0.05, 0.18 / max(1, len(family) / 2))  # many bands would pile up to mud
-        for name in family.index:
-            line, look = lines[name], looks[names[name]]
-            axes.plot(line[along], line["mean"], **look, linewidth=1.3, markersize=5 * (len(line) == 1))
+        family_lines = [lines[name] for name in family.index]
+        opacity = max(0.05, 0.18 / max(1, len(family) / 2))  # many bands would pile up to mud
+        for name, line in zip(family.index, family_lines, strict=True):
+            look = looks[name]
+            marker_size = 5 if len(line) == 1 else 0  # a line of one point would not show
+            axes.plot(line[along], line["mean"], **look, linewidth=1.3, markersize=marker_size)
             if look["color"] != style.GREY:
-                axes.fill_between(line[along], *drawn_interval(line, metric), color=look["color"], alpha=shade, lw=0)
-        levels = [] if floors is None else floors.reindex(family.index).dropna().round(14).unique()
-        for floor in levels:
-            axes.axhline(floor, **style.FLOOR, label="PCA" if metric.startswith("loss/") else "the uncentred optimum")
-        if metric.startswith("loss/"):
-            _zoom_past_the_start(axes, [lines[name] for name in family.index], list(levels))
-        if log and min(lines[name]["mean"].max() for name in family.index) > 0:
+                low, high = drawn_interval(line, metric, ceiling)
+                axes.fill_between(line[along], low, high, color=look["color"], alpha=opacity, lw=0)
+        family_floors = _distinct_floors(floors, family)
+        for floor in family_floors:
+            axes.axhline(floor, **style.FLOOR, label=style.floor_label(metric))
+        if metric in (TRAIN_ERROR, TEST_ERROR):
+            _zoom_past_the_start(axes, family_lines, family_floors)
+        if log and min(line["mean"].max() for line in family_lines) > 0:
             style.logarithmic(axes)
         axes.set(title=style.wrapped(f"{factor}={level}") if factor else "", xlabel=along)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    for axes in all_axes[::4]:
+    for axes in all_axes[::PANELS_IN_A_ROW]:
         axes.set_ylabel(label or title(metric))
     if len(shown) < len(families):
         figure.suptitle(f"{len(shown)} of the {len(families)} values of {factor}", fontsize=9)
@@ -72,10 +111,30 @@ def bands(
     return figure
 
 
+def _looks_by_configuration(
+    lines: dict[str, pd.DataFrame], configurations: pd.DataFrame, factor: str | None
+) -> dict[str, style.Look]:
+    """Give one look to the configurations that differ only in the panels' factor."""
+    series = style.series_names(configurations, factor)
+    finals = pd.Series({name: line["mean"].iloc[-1] for name, line in lines.items()})
+    # Panels differ in scale, so a line is scored by its rank within its panel.
+    scores = finals.groupby(configurations[factor]).rank() if factor else finals
+    looks = style.looks(series, scores)
+    return {name: looks[series[name]] for name in configurations.index}
+
+
+def _distinct_floors(floors: pd.Series | None, family: pd.DataFrame) -> list[float]:
+    """Return the floors of one panel's configurations. Those that differ only by rounding count as one."""
+    if floors is None:
+        return []
+    return list(floors.reindex(family.index).dropna().round(14).unique())
+
+
 def _zoom_past_the_start(axes: Axes, lines: list[pd.DataFrame], floors: list[float]) -> None:
-    """The first epochs' fall would flatten all that follows."""
-    later = np.concatenate([*(line["mean"].iloc[len(line) // 10 :] for line in lines), floors])
-    low, high = later.min(), later.max()
+    """Fit the vertical axis to all but the first tenth of training, whose fall would flatten all that follows."""
+    tails = [line["mean"].iloc[len(line) // 10 :] for line in lines]
+    values = np.concatenate([*tails, floors])
+    low, high = values.min(), values.max()
     if 0 < low < high:
         margin = (high / low) ** 0.06
         axes.set_ylim(low / margin, high * margin)

@@ -1,8 +1,10 @@
 """What single runs learnt. Each function takes arrays by the name of their run."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lae.axes import directions
@@ -16,43 +18,97 @@ UNITS_SHOWN = 10
 
 @style.styled
 def bases(runs: Mapping[str, Arrays]) -> Figure:
-    """The first decoder units above PCA's axes. The arrays are a run's diagnostics and model together."""
+    """Picture the first ten decoder units of linear runs, above PCA's axes.
+
+    Parameters
+    ----------
+    runs : mapping of str to dict of ndarray
+        By each panel's title, a run's diagnostics and model together. The arrays used are `decoder`, `pca/axes` and
+        any `recovered_axes`, each of shape (features, k), and `image_shape`.
+
+    Returns
+    -------
+    Figure
+        With a panel for each run. A unit is drawn as an image, or for a table as a strip of its features.
+
+    Examples
+    --------
+    >>> from multirun_analysis import figures, load
+    >>> results = load("demo")
+    >>> run_id = results.finished["run_id"].iloc[-1]
+    >>> figure = figures.bases({"last run": results.arrays(run_id) | results.arrays(run_id, "model.npz")})
+    >>> [label.get_text() for label in figure.axes[0].get_yticklabels()]
+    ['learnt', 'PCA']
+    """
     figure, all_axes = style.panels(len(runs), 2, (5.6, 1.6))
     for axes, (name, arrays) in zip(all_axes, runs.items(), strict=True):
-        reference, shape = arrays["pca/axes"][:, :UNITS_SHOWN], tuple(arrays["image_shape"].astype(int))
-        rows = {"learnt": directions(arrays["decoder"][:, :UNITS_SHOWN])}
-        if "recovered_axes" in arrays:
-            rows["its SVD"] = arrays["recovered_axes"][:, :UNITS_SHOWN]
-        rows["PCA"] = reference
-        # A sign means nothing, so each unit takes that of its own axis.
-        signed = [units * np.where((units * reference).sum(axis=0) < 0, -1, 1) for units in rows.values()]
-        sheet = np.block([[_tile(unit, shape) for unit in units.T] for units in signed])
-        axes.imshow(
-            sheet, cmap=DIVERGING, vmin=-1, vmax=1, aspect="equal" if shape else "auto", interpolation="nearest"
-        )
-        axes.set_yticks((np.arange(len(rows)) + 0.5) * len(sheet) / len(rows) - 0.5, list(rows))
-        count = reference.shape[1]
-        axes.set_xticks((np.arange(count) + 0.5) * sheet.shape[1] / count - 0.5, map(str, range(1, count + 1)))
+        rows = _rows_of_units(arrays)
+        shape = tuple(arrays["image_shape"].astype(int))
+        sheet = np.block([[_tile(unit, shape) for unit in units.T] for units in rows.values()])
+        aspect: Literal["equal", "auto"] = "equal" if shape else "auto"
+        axes.imshow(sheet, cmap=DIVERGING, vmin=-1, vmax=1, aspect=aspect, interpolation="nearest")
+        height, width = sheet.shape
+        unit_count = rows["PCA"].shape[1]
+        axes.set_yticks(_tile_centres(len(rows), height), list(rows))
+        axes.set_xticks(_tile_centres(unit_count, width), map(str, range(1, unit_count + 1)))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         axes.set_title(style.wrapped(name, 70))
     return figure
 
 
+def _rows_of_units(arrays: Arrays) -> Arrays:
+    """Return the units (features, shown) for each row of a run's picture, by the row's label."""
+    reference = arrays["pca/axes"][:, :UNITS_SHOWN]
+    rows = {"learnt": directions(arrays["decoder"][:, :UNITS_SHOWN])}
+    if "recovered_axes" in arrays:
+        rows["its SVD"] = arrays["recovered_axes"][:, :UNITS_SHOWN]
+    rows["PCA"] = reference
+    # A sign means nothing, so each unit takes that of the axis below it.
+    return {label: np.where((units * reference).sum(axis=0) < 0, -units, units) for label, units in rows.items()}
+
+
 def _tile(unit: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """An image in one channel, or for a table a strip with a band for each feature, in a blank frame."""
+    """Turn a unit into an image in one channel, or for a table a strip with a band for each feature, and frame it."""
     tile = unit.reshape(*shape[:2], -1).mean(axis=2) if shape else np.repeat(unit[:, None], 8, axis=1)
     return np.pad(tile / (np.abs(tile).max() or 1), 1, constant_values=np.nan)
 
 
+def _tile_centres(count: int, pixels: int) -> np.ndarray:
+    """Return where the middles lie of `count` equal tiles that fill so many pixels."""
+    return (np.arange(count) + 0.5) * pixels / count - 0.5
+
+
 @style.styled
 def code_covariances(runs: Mapping[str, Arrays]) -> Figure:
+    """Picture the covariance of each run's codes. PCA's is diagonal, and falls from left to right.
+
+    Parameters
+    ----------
+    runs : mapping of str to dict of ndarray
+        By each panel's title, a run's diagnostics. The array used is `code_covariance`, of shape (k, k).
+
+    Returns
+    -------
+    Figure
+        With a panel and a colour bar for each run.
+
+    Examples
+    --------
+    >>> from multirun_analysis import figures, load
+    >>> results = load("demo")
+    >>> figure = figures.code_covariances({"last run": results.arrays(results.finished["run_id"].iloc[-1])})
+    >>> figure.axes[0].get_title()
+    'last run'
+    """
     figure, all_axes = style.panels(len(runs), 3, (3.4, 2.9))
     for axes, (name, arrays) in zip(all_axes, runs.items(), strict=True):
         covariance = arrays["code_covariance"]
-        limit, edge = np.abs(covariance).max() or 1, len(covariance) + 0.5
-        image = axes.imshow(covariance, cmap=DIVERGING, vmin=-limit, vmax=limit, extent=(0.5, edge, edge, 0.5))
-        ticks = style.evenly(range(1, len(covariance) + 1), 4)
+        k = len(covariance)
+        limit = np.abs(covariance).max() or 1
+        extent = (0.5, k + 0.5, k + 0.5, 0.5)  # which numbers the units from 1
+        image = axes.imshow(covariance, cmap=DIVERGING, vmin=-limit, vmax=limit, extent=extent)
+        ticks = style.evenly(range(1, k + 1), 4)
         axes.set(title=style.wrapped(name), xlabel="unit", xticks=ticks, yticks=ticks)
         figure.colorbar(image, shrink=0.8)
     return figure
@@ -60,41 +116,94 @@ def code_covariances(runs: Mapping[str, Arrays]) -> Figure:
 
 @style.styled
 def projections(runs: Mapping[str, Arrays]) -> Figure:
-    """Test rows by label, in the autoencoder's code and in PCA's."""
-    figure, all_axes = style.panels(2 * len(runs), 4, (2.9, 2.9) if len(runs) > 1 else (4.5, 4))
-    pairs = zip(all_axes[::2], all_axes[1::2], strict=True)
-    for pair, (name, arrays) in zip(pairs, runs.items(), strict=True):
+    """Plot the codes of test rows, coloured by label, beside PCA's codes of the same rows.
+
+    Parameters
+    ----------
+    runs : mapping of str to dict of ndarray
+        By each panel's title, the diagnostics of a run on labelled data. The arrays used are `labels`, of shape
+        (rows,), and `projection/model` and `projection/pca`, of shape (rows, 2), or (rows, 1) at k = 1.
+
+    Returns
+    -------
+    Figure
+        With two panels for each run. The 12 most common labels get a colour, and the others are grey.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multirun_analysis import figures
+    >>> codes = np.array([[0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
+    >>> arrays = {"labels": np.array(["a", "b", "b"]), "projection/model": -codes, "projection/pca": codes}
+    >>> [axes.get_title() for axes in figures.projections({"my run": arrays}).axes]
+    ['my run', 'PCA at the same k']
+    """
+    size = (2.9, 2.9) if len(runs) > 1 else (4.5, 4)
+    figure, all_axes = style.panels(2 * len(runs), 4, size)
+    for (name, arrays), model_axes, pca_axes in zip(runs.items(), all_axes[::2], all_axes[1::2], strict=True):
         labels = arrays["labels"].astype(str)
-        classes, sizes = np.unique(labels[labels != ""], return_counts=True)
-        common = sorted(classes[np.argsort(-sizes, kind="stable")[:MOST_CLASSES]], key=lambda text: (len(text), text))
-        for axes, (key, heading) in zip(pair, {"model": name, "pca": "PCA at the same k"}.items(), strict=True):
-            codes = arrays[f"projection/{key}"]
-            x, y = codes.T if codes.shape[1] == 2 else (codes[:, 0], np.arange(len(codes)))
-            if (rare := ~np.isin(labels, common)).any():
-                axes.plot(x[rare], y[rare], ".", color=style.GREY, markersize=3, label="other labels")
-            for index, label in enumerate(common):
-                colour, marker = style.COLOURS[index % len(style.COLOURS)], "o+"[index // len(style.COLOURS)]
-                own = labels == label
-                axes.plot(
-                    x[own], y[own], marker, color=colour, ms=2.5 + 2 * (marker == "+"), alpha=0.8, label=f" {label}"
-                )
-            axes.set(title=style.wrapped(heading), ylabel="test row" * (codes.shape[1] == 1))
+        _scatter_by_label(model_axes, arrays["projection/model"], labels, name)
+        _scatter_by_label(pca_axes, arrays["projection/pca"], labels, "PCA at the same k")
     style.legend(figure, MOST_CLASSES)
     return figure
 
 
+def _scatter_by_label(axes: Axes, codes: np.ndarray, labels: np.ndarray, heading: str) -> None:
+    """Plot codes (rows, 2), or codes (rows, 1) against the row's number, with a look for each common label."""
+    if codes.shape[1] == 2:
+        x, y = codes.T
+    else:
+        x, y = codes[:, 0], np.arange(len(codes))
+        axes.set_ylabel("test row")
+    common = _common_labels(labels)
+    is_rare = ~np.isin(labels, common)
+    if is_rare.any():
+        axes.plot(x[is_rare], y[is_rare], ".", color=style.GREY, markersize=3, label="other labels")
+    for index, label in enumerate(common):
+        colour = style.COLOURS[index % len(style.COLOURS)]
+        marker, size = ("o", 2.5) if index < len(style.COLOURS) else ("+", 4.5)
+        in_class = labels == label
+        # Without the space, Matplotlib would leave a label that starts with an underscore out of the legend.
+        axes.plot(x[in_class], y[in_class], marker, color=colour, markersize=size, alpha=0.8, label=f" {label}")
+    axes.set_title(style.wrapped(heading))
+
+
+def _common_labels(labels: np.ndarray) -> list[str]:
+    """Return the most common labels, sorted with the shorter first, so that 2 comes before 10."""
+    classes, sizes = np.unique(labels[labels != ""], return_counts=True)
+    largest = classes[np.argsort(-sizes, kind="stable")[:MOST_CLASSES]]
+    return sorted(largest, key=lambda text: (len(text), text))
+
+
 @style.styled
 def planes(runs: Mapping[str, Arrays]) -> Figure:
-    """Two-dimensional test rows, and where each model sends them."""
+    """Plot test rows of two features, with their reconstructions by the autoencoder and by PCA.
+
+    Parameters
+    ----------
+    runs : mapping of str to dict of ndarray
+        By each panel's title, the diagnostics of a run on data of two features. The arrays used are `plane/data`,
+        `plane/pca` and `plane/model`, each of shape (points, 2).
+
+    Returns
+    -------
+    Figure
+        With a panel for each run.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multirun_analysis import figures
+    >>> rows = np.array([[-1.0, 0.5], [0.0, -1.0], [1.0, 0.5]])
+    >>> figure = figures.planes({"my run": {"plane/data": rows, "plane/pca": rows * [1, 0], "plane/model": rows}})
+    >>> [line.get_label() for line in figure.axes[0].lines]
+    ['test rows', 'PCA', 'autoencoder']
+    """
     figure, all_axes = style.panels(len(runs))
-    looks = {
-        "data": ("test rows", style.GREY, 5),
-        "pca": ("PCA", "black", 2),
-        "model": ("autoencoder", style.COLOURS[1], 2),
-    }
     for axes, (name, arrays) in zip(all_axes, runs.items(), strict=True):
-        for key, (label, colour, size) in looks.items():
-            axes.plot(*arrays[f"plane/{key}"].T, ".", color=colour, markersize=size, label=label)
+        axes.plot(*arrays["plane/data"].T, ".", color=style.GREY, markersize=5, label="test rows")
+        axes.plot(*arrays["plane/pca"].T, ".", color="black", markersize=2, label="PCA")
+        axes.plot(*arrays["plane/model"].T, ".", color=style.COLOURS[1], markersize=2, label="autoencoder")
         axes.set_title(style.wrapped(name))
     style.legend(figure)
     return figure

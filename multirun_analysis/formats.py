@@ -1,0 +1,112 @@
+"""Tables for people, and as CSV, Markdown and LaTeX in which users' text stays text."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from lae.metrics import title
+from lae.text import spreadsheet_text
+from multirun_analysis.load import NOT_FINISHED, STATUSES, Results
+
+LATEX = {
+    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
+    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},  # after \\ or \midrule they would be options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "°": r"$^\circ$",
+    "\n": " ",
+    "\r": " ",
+}
+# An underscore between two letters or digits, as in batch_size, is no markup and needs no escape.
+MARKDOWN_SYMBOLS = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Write a number to so many significant digits, and NaN as nothing."""
+    return "" if pd.isna(value) else f"{value:.{digits}g}"
+
+
+def mean_and_std(mean: float, std: float) -> str:
+    """Write "mean ± std", with the deviation to two digits and the mean to the same place."""
+    has_spread = std > 1e-6 * abs(mean)  # false too for the NaN of one seed
+    if not has_spread:
+        return number(mean, 6)
+    places = max(0, 1 - math.floor(math.log10(std)))
+    size = max(abs(mean), std)
+    if places <= 8 and size >= 1e-4:
+        return f"{mean:.{places}f} ± {std:.{places}f}"
+    mantissa_places = places + math.floor(math.log10(size))
+    return f"{mean:.{mantissa_places}e} ± {std:.1e}"
+
+
+def overview(results: Results, summary: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """Make a table of text with a row for each configuration, and mean ± std of each metric that the runs have."""
+    counts = pd.crosstab(results.runs["configuration"], results.runs["status"]).reindex(columns=STATUSES, fill_value=0)
+    table = results.configurations.astype(str).assign(n=counts["finished"].astype(str))
+    for status in NOT_FINISHED:
+        if counts[status].any():
+            table[status] = counts[status].astype(str)
+    for metric in metrics:
+        rows = summary[summary["metric"] == metric].set_index("configuration")
+        if len(rows):
+            table[title(metric)] = pd.Series(map(mean_and_std, rows["mean"], rows["std"]), rows.index)
+    return table.fillna("").reset_index(drop=True)
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Write a table as CSV in which no cell or heading can run as a spreadsheet's formula."""
+
+    def safe(cell: object) -> object:
+        return spreadsheet_text(cell) if isinstance(cell, str) else cell
+
+    text = {name: column.map(safe) for name, column in table.items() if not pd.api.types.is_numeric_dtype(column)}
+    return table.assign(**text).rename(columns=safe).to_csv(index=False, lineterminator="\n")
+
+
+def markdown_text(text: str) -> str:
+    """Put text on one line, and escape whatever Markdown or HTML would take for markup."""
+    line = " ".join(text.splitlines())
+    escaped = MARKDOWN_SYMBOLS.sub(r"\\\g<0>", line)
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def to_markdown(table: pd.DataFrame) -> str:
+    """Write a table as Markdown."""
+
+    def line(cells: Iterable[object]) -> str:
+        return "| " + " | ".join(markdown_text(str(cell)) for cell in cells) + " |\n"
+
+    rule = ["---"] * len(table.columns)
+    return "".join(line(cells) for cells in [table.columns, rule, *table.to_numpy()])
+
+
+def to_latex(table: pd.DataFrame, caption: str) -> str:
+    """Write a table as LaTeX, in the style of booktabs."""
+    escapes = str.maketrans(LATEX)
+
+    def line(cells: Iterable[object]) -> str:
+        return " & ".join(str(cell).translate(escapes) for cell in cells) + r" \\"
+
+    alignment = "l" * len(table.columns)
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{caption.translate(escapes)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        line(table.columns),
+        r"\midrule",
+        *map(line, table.to_numpy()),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
