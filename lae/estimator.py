@@ -25,6 +25,7 @@ from lae.engine.learner import Learner
 from lae.engine.randomness import seeded
 from lae.errors import LaeError
 from lae.keywords import request_of
+from lae.metrics import TEST_ERROR
 
 _one_at_a_time = threading.Lock()  # the engine seeds the global generators
 
@@ -134,7 +135,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             message = f"L-BFGS was still improving after {spec.epochs} epochs: raise `epochs`"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.module_ = learner.model
-        self.history_ = pd.DataFrame(Progress(history=learner.history()).curves()).drop(columns="loss/test")
+        self.history_ = pd.DataFrame(Progress(history=learner.history()).curves()).drop(columns=TEST_ERROR)
         self.n_iter_ = learner.epoch
         self.__dict__.pop("components_", None)  # an earlier fit's
         if learner.snapshot.has_subspace:

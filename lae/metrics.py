@@ -159,7 +159,7 @@ AXIS_DISTANCE = declare(
     ceiling=1,
     table="axes",
 )
-declare(
+UNIT_ANGLE = declare(
     "axes/unit_angle_mean_deg",
     "unit to own axis (°)",
     lambda run: _mean_degrees(axes.unit_angles(run.decoder, run.reference)),
@@ -206,7 +206,9 @@ def _recovered_eigenvalue_error(run: "Snapshot") -> float | None:
 
 
 declare("l2/axis_distance", "recovered axes' distance", _recovered_axis_distance, table="axes")
-declare("l2/eigenvalue_error", "recovered eigenvalues' error", _recovered_eigenvalue_error, table="axes")
+EIGENVALUE_ERROR = declare(
+    "l2/eigenvalue_error", "recovered eigenvalues' error", _recovered_eigenvalue_error, table="axes"
+)
 
 # In the store and the CSV files alone.
 MISSED_DIRECTIONS = declare(

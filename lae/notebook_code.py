@@ -20,6 +20,7 @@ from lae.errors import LaeError, cause
 from lae.usercode import Module, Sources
 
 PREFIX = "notebook_"
+DEFINED_AT_RUN_TIME = 1 << 9  # CPython's Py_TPFLAGS_HEAPTYPE
 PLAIN = (str, bytes, bool, int, float, complex, type(None), type(...), range)
 NOT_BEHAVIOUR = {"__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 
@@ -70,6 +71,11 @@ def _is_importable(value: Any) -> bool:
     return module is value
 
 
+def _is_built_in(value: Any) -> bool:
+    """Whether it is one of the interpreter's own types, some of which have no name to be imported by."""
+    return isinstance(value, type) and not value.__flags__ & DEFINED_AT_RUN_TIME
+
+
 class _Description:
     """Turns objects into nested lists of plain values, and notes the modules that they come from."""
 
@@ -91,7 +97,7 @@ class _Description:
         if isinstance(value, ModuleType):
             self.imports.add(value.__name__)
             return value.__name__
-        if isinstance(value, type | FunctionType) and (_is_importable(value) or value.__module__ == "builtins"):
+        if isinstance(value, type | FunctionType) and (_is_importable(value) or _is_built_in(value)):
             self.imports.add(value.__module__)
             return f"{value.__module__}.{value.__qualname__}"
         if isinstance(value, type):

@@ -4,6 +4,14 @@ import gc
 import os
 import sys
 
+from lae.runner import processes
+
+NEEDS_NO_WORKERS = ("-h", "--help", "dry_run=", "compute.scheduler=", "hydra/")
+
+# Before any other import, because the workers' import of PyTorch is what a sweep waits for longest.
+if __name__ == "__main__" and not any(word.startswith(NEEDS_NO_WORKERS) for word in sys.argv):
+    processes.warm_up()
+
 import hydra
 from omegaconf import DictConfig
 
@@ -11,10 +19,7 @@ from lae.config import CONFIG_DIR
 from lae.errors import LaeError, cause, exit_on_error
 from lae.overrides import expand_geomspace
 from lae.passwords import mask_override
-from lae.runner import processes
 from lae.typos import explained
-
-NEEDS_NO_WORKERS = ("-h", "--help", "dry_run=", "compute.scheduler=", "hydra/")
 
 
 @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name="config")
@@ -37,8 +42,6 @@ if __name__ == "__main__":
     with exit_on_error(), explained():
         try:
             sys.argv[1:] = _for_hydra(sys.argv[1:])
-            if not any(word.startswith(NEEDS_NO_WORKERS) for word in sys.argv):
-                processes.warm_up()  # a head start, while Hydra composes
             main()
         except ValueError as error:
             if not str(error).startswith("Only one of"):  # Hydra's word on flags that clash

@@ -2,7 +2,8 @@
 
 from multirun_analysis.agreement import seed_agreement
 from multirun_analysis.effects import contrasts, variance_shares
-from multirun_analysis.load import Results, list_sweeps, load
+from multirun_analysis.load import list_sweeps, load
+from multirun_analysis.results import Results
 from multirun_analysis.statistics import curves, describe, summarize
 
 __all__ = [

@@ -7,7 +7,8 @@ from pathlib import Path
 from lae.errors import exit_on_error
 from lae.tracking.location import STORE_HELP
 from lae.tracking.people import mine
-from multirun_analysis.load import Results, list_sweeps, load
+from multirun_analysis.load import list_sweeps, load
+from multirun_analysis.results import Results
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -9,7 +9,7 @@ import pandas as pd
 from lae import axes
 from lae.geometry import angles_between_bases, orthonormal_basis
 from lae.metrics import AXIS_DISTANCE, MISSED_DIRECTIONS
-from multirun_analysis.load import Results
+from multirun_analysis.results import Results
 from multirun_analysis.statistics import seed_names
 
 MOST_SEEDS = 5  # of a configuration, since the pairs grow with their square

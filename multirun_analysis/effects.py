@@ -11,7 +11,7 @@ from scipy.sparse.linalg import lsqr
 
 from lae.factors import label
 from lae.metrics import ACCURACY, AXIS_DISTANCE, ENCODER_MEAN_ANGLE, MEAN_ANGLE, TEST_ERROR, higher_is_better
-from multirun_analysis.load import Results
+from multirun_analysis.results import Results
 from multirun_analysis.statistics import half_width, seed_names
 
 ALL_PAIRS_UP_TO = 4  # levels of a factor; with more, each is compared with the next

@@ -9,7 +9,7 @@ from lae.metrics import MEAN_ANGLE, PCA_TEST_ERROR, PCA_TRAIN_ERROR, TEST_ERROR,
 from lae.text import counted
 from multirun_analysis.effects import seeds_are_crossed
 from multirun_analysis.formats import mean_and_std
-from multirun_analysis.load import NOT_FINISHED, Results
+from multirun_analysis.results import NOT_FINISHED, Results
 
 SIGNIFICANT = 0.05
 NEXT_TO_NOTHING = 0.05  # of PCA's error

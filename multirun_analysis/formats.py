@@ -8,7 +8,7 @@ import pandas as pd
 
 from lae.metrics import title
 from lae.text import spreadsheet_text
-from multirun_analysis.load import NOT_FINISHED, STATUSES, Results
+from multirun_analysis.results import NOT_FINISHED, STATUSES, Results
 
 LATEX = {
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},

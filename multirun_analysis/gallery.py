@@ -13,7 +13,7 @@ from multirun_analysis import figures
 from multirun_analysis.agreement import has_subspaces, unit_diagnostics
 from multirun_analysis.effects import main_metrics
 from multirun_analysis.figures.style import COLOURS, evenly, series_names
-from multirun_analysis.load import Results
+from multirun_analysis.results import Results
 from multirun_analysis.statistics import over_seeds, seed_names
 
 MOST_EXAMPLES = 6

@@ -23,7 +23,7 @@ from multirun_analysis.agreement import has_subspaces, missed_directions, seed_a
 from multirun_analysis.effects import contrasts, main_metrics, variance_shares
 from multirun_analysis.findings import SIGNIFICANT, findings
 from multirun_analysis.formats import number
-from multirun_analysis.load import Results
+from multirun_analysis.results import Results
 from multirun_analysis.statistics import curves, seed_names, summarize
 
 PUBLISHED_STATISTICS = ("mean", "std", "ci_low", "ci_high")

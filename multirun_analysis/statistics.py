@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from lae.metrics import TEST_ERROR, higher_is_better
-from multirun_analysis.load import NOT_FINISHED, Results
+from multirun_analysis.results import NOT_FINISHED, Results
 
 CONFIDENCE = 0.95
 STATISTICS = ("n", "mean", "std", "ci_low", "ci_high", "median", "iqm", "min", "max", "best", "expected_best")

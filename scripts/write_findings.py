@@ -13,6 +13,7 @@ from lae.errors import exit_on_error
 from lae.metrics import (
     ACCURACY,
     AXIS_DISTANCE,
+    EIGENVALUE_ERROR,
     ENCODER_LOW_VARIANCE_SHARE,
     ENCODER_MEAN_ANGLE,
     LARGEST_ANGLE,
@@ -20,6 +21,7 @@ from lae.metrics import (
     MEAN_ANGLE_FLOOR,
     PCA_TEST_ERROR,
     TEST_ERROR,
+    UNIT_ANGLE,
     title,
 )
 from multirun_analysis import contrasts, curves, figures, formats, load, seed_agreement, summarize
@@ -116,7 +118,7 @@ def eigengap() -> pd.DataFrame:
 
 def axes() -> pd.DataFrame:
     """Tabulate how near each objective comes to PCA's axes, and how well its seeds agree."""
-    table = overview("axes", AXIS_DISTANCE, "axes/unit_angle_mean_deg", "l2/eigenvalue_error")
+    table = overview("axes", AXIS_DISTANCE, UNIT_ANGLE, EIGENVALUE_ERROR)
     agreement = seed_agreement(preset("axes"))[["subspace_deg", "axes_deg"]].map(formats.number, digits=2)
     return table.join(agreement.set_axis(["between seeds' subspaces (°)", "between their axes (°)"], axis=1))
 

@@ -110,6 +110,14 @@ def test_any_edit_of_a_class_without_a_file_gives_a_new_identity():
 
     edits = [("WIDTH = 3", "WIDTH = 4"), ("tanh", "relu"), ("ones", "zeros"), ("gain * ", "gain + "), ("=1.0", "=2.0")]
     assert len({target(definitions.replace(*edit)) for edit in [("", ""), *edits]}) == 6
+    odd = (
+        "import dataclasses, enum, functools, logging, torch.nn.functional as F\n"
+        "@dataclasses.dataclass\nclass Sizes:\n    width: int = 3\nclass Kind(enum.Enum):\n    A = 1\n"
+        "ODD = [Sizes(), Kind.A, torch.tanh, F.gelu, torch.device('cpu'), torch.float32, logging.getLogger('x'),"
+        " functools.partial(torch.clamp, min=0), torch.nn.PReLU(), {'a', 'b'}]\n"
+    )
+    with_odd = f"{definitions.replace('* MIX', '* len(ODD)')}\n{odd}"
+    assert target(with_odd) == target(with_odd) != target(with_odd.replace("int = 3", "int = 4"))
     assert target(definitions) == target(f"# a comment\n\n{definitions}\nUNUSED = 1")
 
 

@@ -40,4 +40,5 @@ def quiet_and_quick() -> Iterator[None]:
 
 
 with quiet_and_quick():
-    importlib.import_module("mlflow")
+    for _module in ("mlflow", "alembic.script"):
+        importlib.import_module(_module)
