@@ -134,6 +134,7 @@ def _export(run: "TrainedRun", arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    """Run the command line."""
     parser = _parser()
     arguments = parser.parse_intermixed_args()  # parse_args would miss an optional input that follows an option
     exporting = arguments.action == "export"

@@ -42,11 +42,13 @@ def write_durably(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def sync_file(path: Path) -> None:
+    """Wait until the file's content is on the disk."""
     with path.open("r+b") as file:
         os.fsync(file.fileno())
 
 
 def sync_folder(path: Path) -> None:
+    """Wait until the names in the folder are on the disk."""
     with contextlib.suppress(OSError):  # Windows and some network disks cannot
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -73,6 +73,7 @@ def serve(location: Location, port: int, browser: bool) -> None:
 
 
 def main() -> None:
+    """Run the command line."""
     parser = argparse.ArgumentParser("python -m lae.ui", description="Browse the sweeps in MLflow's UI.")
     parser.add_argument("--port", type=int, default=5000)
     parser.add_argument("--store", help=STORE_HELP)

@@ -11,6 +11,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 
 class Schedule(Protocol):
+    """It gives the rate for the next epoch, when `done` of all the `epochs` have passed."""
+
     def __call__(self, lr: float, done: int, epochs: int) -> float: ...
 
 

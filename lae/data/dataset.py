@@ -18,6 +18,8 @@ MAX_SMALLER_SIDE = 16_384  # exact PCA takes time cubic in the smaller of rows a
 
 @dataclass(frozen=True)
 class Moments:
+    """The mean (d,) and the covariance (d, d) of some rows."""
+
     mean: np.ndarray
     covariance: np.ndarray  # about `mean`, divided by n
 

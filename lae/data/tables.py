@@ -35,6 +35,8 @@ Batch = list[pa.Array]
 
 @dataclass
 class Table:
+    """Columns that are read in batches, and how their text becomes numbers."""
+
     names: list[str]
     named: bool  # if not, the names are the positions
     batches: Iterator[Batch]
@@ -140,6 +142,7 @@ def _cast(cells: pa.Array, *through: pa.DataType) -> np.ndarray | None:
 
 
 def open_parquet(path: Path) -> Table:
+    """Open a Parquet file without reading its rows yet."""
     file = pq.ParquetFile(path)
     batches = (batch.columns for batch in file.iter_batches(BATCH_ROWS))
     return Table(file.schema_arrow.names, True, batches)

@@ -36,6 +36,10 @@ def _fork_workers(requests: socket.socket) -> None:
 
 def _serve(questions: IO[bytes], answers: IO[bytes]) -> NoReturn:
     """Take on the launcher's surroundings, and then train one slice for each question."""
+    # Before the listener starts, whose unpickling would otherwise import the same modules at the same time.
+    from lae.errors import LaeError
+    from lae.runner.workers import advance_here
+
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(questions, inbox), daemon=True).start()
     threads, folder, search_path, environment = inbox.get()
@@ -43,9 +47,6 @@ def _serve(questions: IO[bytes], answers: IO[bytes]) -> NoReturn:
     sys.path[:] = search_path
     os.environ.clear()
     os.environ.update(environment, OPENBLAS_NUM_THREADS="1")  # for SciPy, which is loaded later if at all
-
-    from lae.errors import LaeError
-    from lae.runner.workers import advance_here
 
     recipe: Any = None
     while True:

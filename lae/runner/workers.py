@@ -117,7 +117,7 @@ class ProcessWorker:
     def _start(self) -> processes.Channel:
         try:
             channel = self._channel = processes.start_worker()
-            # The fork server's own date from when it was started.
+            # Sent each time, because the fork server has them as they were when it started.
             _send(channel, (self._threads, Path.cwd(), sys.path, dict(os.environ)))
         except OSError as error:
             self._end()

@@ -26,6 +26,7 @@ class Planned:
 
 
 def write_plan(store: "Store", sweep: "StoredRun", launch: str, runs: Sequence[Planned]) -> None:
+    """Add a file of planned runs to the sweep, named for the `launch` that planned them."""
     store.write(sweep, {f"{names.PLANS}/{launch}.json": json.dumps([vars(run) for run in runs]).encode()})
 
 

@@ -17,5 +17,6 @@ def user_name() -> str:
 
 
 def mine(sweeps: Sequence[StoredRun]) -> list[StoredRun]:
+    """Those that this person launched."""
     name = user_name()
     return [sweep for sweep in sweeps if sweep.tags.get(names.USER) == name]
