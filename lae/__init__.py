@@ -4,6 +4,7 @@
 """
 
 import importlib
+import random
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,7 +22,11 @@ def __getattr__(name: str) -> Any:
     """Each name is imported when it is first used, so that `import lae` takes no time."""
     if name not in _MODULES:
         raise AttributeError(f"module 'lae' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"lae.{_MODULES[name]}"), name)
+    state = random.getstate()  # Rich draws a number from the caller's generator as it is imported
+    try:
+        return getattr(importlib.import_module(f"lae.{_MODULES[name]}"), name)
+    finally:
+        random.setstate(state)
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +27,8 @@ from lae.errors import LaeError
 from lae.keywords import request_of
 from lae.metrics import TEST_ERROR
 
+# A nonlinear model's loss creeps down for ever. It has converged once an epoch gains under this share of the variance.
+NONLINEAR_TOLERANCE = 1e-3
 _one_at_a_time = threading.Lock()  # the engine seeds the global generators
 
 
@@ -124,16 +126,19 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         ------
         ValueError
             If a setting is refused, or training diverges.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If a linear model ends away from its optimum, or L-BFGS runs out of epochs.
         """
         rows = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
         try:
             learner = _train(self._spec(), rows)
         except LaeError as error:
             raise ValueError(f"{error} (n_samples = {len(rows)}, n_features = {rows.shape[1]})") from None
-        spec = learner.spec
-        if isinstance(spec.optimizer, Lbfgs) and learner.epoch == spec.epochs:
-            message = f"L-BFGS was still improving after {spec.epochs} epochs: raise `epochs`"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if shortfall := _shortfall(learner):
+            warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         self.module_ = learner.model
         self.history_ = pd.DataFrame(Progress(history=learner.history()).curves()).drop(columns=TEST_ERROR)
         self.n_iter_ = learner.epoch
@@ -141,7 +146,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if learner.snapshot.has_subspace:
             self.components_ = learner.snapshot.decoder.T.copy()
         self._scaling = learner.tensors.data.train.scaling
-        self._n_features_out = spec.k
+        self._n_features_out = learner.spec.k
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -204,10 +209,39 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         optional = {"epochs": self.epochs, "batch_size": self.batch_size, "optimizer.lr": self.lr}
         settings = {name: getattr(self, name) for name in ("k", "architecture", "objective", "optimizer", "preprocess")}
         settings |= {"seed": seed, **{key: value for key, value in optional.items() if value is not None}}
+        if twice := settings.keys() & (self.settings or {}).keys():
+            raise LaeError(f"`settings` has {', '.join(sorted(twice))}, which a parameter sets already")
+        if self.optimizer == "lbfgs" and self.lr is not None:
+            raise LaeError('L-BFGS chooses its own step sizes: `lr` is for optimizer="adam", "adamw" or "sgd"')
         settings |= self.settings or {}
         # There is no grid here, so a list is one value.
         single = {key: tuple(value) if isinstance(value, list | range) else value for key, value in settings.items()}
-        return request_of(single).specs[0]
+        [spec] = request_of(single).specs
+        if (
+            isinstance(spec.optimizer, Lbfgs)
+            and not spec.architecture.is_linear
+            and "optimizer.tolerance" not in single
+        ):
+            return replace(spec, optimizer=replace(spec.optimizer, tolerance=NONLINEAR_TOLERANCE))
+        return spec
+
+
+def _shortfall(learner: Learner) -> str:
+    """In what way it has not converged, if it has not."""
+    run = learner.snapshot
+    spec = learner.spec
+    is_lbfgs = isinstance(spec.optimizer, Lbfgs)
+    if spec.architecture.is_linear and not spec.is_custom and run.floor_angles is None:  # it should reach PCA
+        angle = np.degrees(run.decoder_angles.max())
+        # Where eigenvalues are equal, a large angle costs no error, and is no fault.
+        if angle > 1 and run.errors["train"] > (1 + 1e-6) * run.data.pca_error("train", spec.k):
+            remedy = 'Raise `epochs` or `lr`, or use optimizer="lbfgs".'
+            if is_lbfgs:
+                remedy = 'If the columns differ much in size, use preprocess="standardize". Else raise `epochs`.'
+            return f"The model ended {angle:.3g}° from PCA's subspace. {remedy}"
+    if is_lbfgs and learner.epoch == spec.epochs:
+        return f"L-BFGS was still improving after {spec.epochs} epochs: raise `epochs`."
+    return ""
 
 
 def _train(spec: RunSpec, rows: np.ndarray) -> Learner:

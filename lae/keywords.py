@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from lae import notebook_code
-from lae.config import built_in_options
+from lae.config import GROUPS, built_in_options
 from lae.config.parse import CALLABLE_GROUPS
 from lae.errors import LaeError
 from lae.grid import Request, compose
@@ -25,6 +25,8 @@ def request_of(
     folders = [] if config_dir is None else [Path(config_dir).expanduser()]
     if folders and not folders[0].is_dir():
         raise LaeError(f"config_dir={config_dir}: there is no such folder")
+    if isinstance(cases, Mapping) or not all(isinstance(case, Mapping) for case in cases):
+        raise LaeError('cases must be a list of dicts, such as [{"k": 2, "epochs": 10}, {"k": 4}]')
     with tempfile.TemporaryDirectory() as folder:
         writer = _Writer(Path(folder))
         overrides = [f"{key}={writer.axis(key, values)}" for key, values in settings.items()]
@@ -61,6 +63,8 @@ class _Writer:
         return f"{{{','.join(pairs)}}}"
 
     def _value(self, key: str, value: Any) -> str:
+        if key in GROUPS and value is None:
+            raise LaeError(f"{key} needs one of its options: {', '.join(built_in_options(key))}")
         if key in CALLABLE_GROUPS and callable(value):
             if value not in self._names:
                 self._names[value] = self._add_option(key, value)

@@ -1,7 +1,8 @@
 """Every metric, declared once: its name in MLflow, how it is measured, and how a report shows it.
 
 To add one, write one more `declare`. Its function takes a `Snapshot` of a run and returns a number, or None where the
-metric does not apply. It is then logged, summarised over seeds and shown in the report.
+metric does not apply. It is then logged, summarised over seeds and shown in the report, with a
+curve if it is measured at each epoch.
 """
 
 from collections.abc import Callable

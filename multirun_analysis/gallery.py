@@ -30,6 +30,7 @@ CAPTIONS = {
     ),
     "angle": "The mean principal angle between the decoder's subspace and PCA's.",
     "distance": "The geodesic distance between the two subspaces, which the largest angles rule.",
+    "decoder_angle_max_deg": "The largest principal angle. It stays high for as long as one direction is missing.",
     "results": "Every seed is a dot, and a dash marks their mean.",
     "spectrum": "All k final angles, ascending. A jump at the right is a few directions that were not found.",
     "encoder_decoder": (
@@ -68,7 +69,7 @@ class Exhibit:
     @property
     def caption(self) -> str:
         """What the report says under the figure."""
-        return CAPTIONS[self.name]
+        return CAPTIONS.get(self.name, "The same for another metric, as its axis says.")
 
 
 def examples(results: Results) -> dict[str, str]:
@@ -95,7 +96,11 @@ def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) ->
 def _training(results: Results, curves: pd.DataFrame) -> Iterator[Exhibit]:
     """Draw the learning curves, each above its floor."""
     means = results.finished.groupby("configuration")[results.metrics].mean()
-    for name, metric in {"loss": TEST_ERROR, "angle": MEAN_ANGLE, "distance": GRASSMANN}.items():
+    file_names = {TEST_ERROR: "loss", MEAN_ANGLE: "angle", GRASSMANN: "distance"}
+    for declared in METRICS.values():
+        if declared.each_epoch and declared.table == "summary":
+            file_names.setdefault(declared.name, declared.name.replace("/", "_"))
+    for metric, name in file_names.items():
         if metric in results.metrics:
             floors = means.get(METRICS[metric].floor)
             yield Exhibit(TRAINING, name, figures.bands(curves, results.configurations, metric, floors))

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from nbclient import NotebookClient
 from sklearn import datasets
 from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -34,6 +35,7 @@ import lae
 assert not {"numpy", "torch", "hydra", "mlflow", "pandas"} & sys.modules.keys()
 import numpy as np, torch
 logging.basicConfig(filename="log", filemode="w", level=logging.INFO)
+logging.getLogger("sqlalchemy").setLevel(logging.ERROR)
 print("started")
 
 WIDTH = 3
@@ -53,7 +55,8 @@ class Net(torch.nn.Module):
 def state():
     loggers = [logging.getLogger(name) for name in ("", "mlflow", "alembic", "sqlalchemy", "mine")]
     return (
-        [(logger.level, list(logger.handlers), logger.disabled, logger.propagate) for logger in loggers],
+        [(logger.level, logger.disabled, logger.propagate) for logger in loggers],
+        [handler for logger in loggers for handler in logger.handlers if type(handler) is not logging.NullHandler],
         random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], torch.get_rng_state().tolist(),
         torch.get_num_threads(), {name: value for name, value in os.environ.items() if name.startswith("MLFLOW")},
     )
@@ -162,6 +165,7 @@ def test_cases_tuples_a_config_dir_and_a_dry_run(store, monkeypatch):
         (table(), {"architecture": awkward.Layers(8, 2)}, "give a class or a function"),
         (table(), {"objective": awkward.weighted}, "objective.by needs a value"),
         (np.full((9, 2), np.nan), {}, "row 1, column '0' holds nan"),
+        (table(), {"cases": {"k": 2}}, "list of dicts"),
         ("nowhere.csv", {}, "no such file"),
     ],
 )
@@ -193,6 +197,27 @@ def test_with_its_defaults_the_estimator_reaches_pca(name):
         assert -model.score(rows) == pytest.approx(error, rel=1e-5)
         assert model.history_["loss/train"].iloc[-1] == pytest.approx(error, rel=1e-5)
     assert not list(Path().iterdir())
+
+
+def test_the_estimator_says_when_it_has_not_converged_and_refuses_what_it_would_ignore():
+    with pytest.warns(ConvergenceWarning, match="from PCA's subspace.*standardize"):
+        lae.Autoencoder(3).fit(table() * [1e5, *[1] * 7])
+    with pytest.warns(ConvergenceWarning, match="from PCA's subspace.*lbfgs"):
+        lae.Autoencoder(optimizer="adam").fit(table())
+    for options, words in [
+        ({"settings": {"k": 3}}, "sets already"),
+        ({"lr": 1}, "adam"),
+        ({"preprocess": None}, "none"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            lae.Autoencoder(**options).fit(table())
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_estimators_mlp_follows_a_curve():
+    x = np.random.default_rng(0).uniform(-1, 1, 600)
+    train, test = np.split(np.column_stack([x, x**2 + np.random.default_rng(1).normal(0, 0.03, 600)]), [400])
+    assert lae.Autoencoder(1, architecture="mlp").fit(train).score(test) > lae.Autoencoder(1).fit(train).score(test) / 5
 
 
 def test_the_estimator_in_a_pipeline_and_a_search():

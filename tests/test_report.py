@@ -102,8 +102,11 @@ def test_a_mixed_sweep_says_where_the_mlp_helps(store):
     assert 'id="plane"' in html
 
 
-def test_the_analysis_imports_no_pytorch():
-    script = "import sys, multirun_analysis.report; sys.exit('torch' in sys.modules)"
+def test_the_analysis_imports_no_pytorch_and_draws_no_random_number():
+    script = (
+        "import random, sys; state = random.getstate(); import multirun_analysis.report; "
+        "sys.exit('torch' in sys.modules or random.getstate() != state)"
+    )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 

@@ -104,7 +104,7 @@ def _checked(schema: type, values: dict[str, Any], prefix: str = "") -> Any:
             raise LaeError(f"{key.rstrip('.')}: {fault['ctx']['error']}") from None
         reason = {
             "unexpected_keyword_argument": "there is no such setting",
-            "tuple_type": "should be a list, such as [a,b]",
+            "tuple_type": "should be a list, such as [a,b]. In Python that is a tuple, since a list is swept",
             "string_pattern_mismatch": "should be cpu, cuda or cuda:N",
         }.get(fault["type"], fault["msg"].removeprefix("Input "))
         raise LaeError(f"{key}={as_typed(fault['input'])}: {reason}") from None

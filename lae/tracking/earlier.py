@@ -10,7 +10,7 @@ from lae.tracking.store import Store, StoredRun, has_tag
 
 def counting(runs: Iterable[StoredRun]) -> dict[str, StoredRun]:
     """By identity: the newest that finished, even if it is damaged; else the newest that diverged; else the newest."""
-    ordered = sorted(runs, key=lambda run: (run.status == "FINISHED", run.is_settled, run.start_time))
+    ordered = sorted(runs, key=lambda run: (run.status == "FINISHED", run.outcome == "diverged", run.start_time))
     return {run.tags[names.IDENTITY]: run for run in ordered}
 
 

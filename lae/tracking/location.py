@@ -40,8 +40,9 @@ class Location:
             )
         location = cls(uri.rstrip("/"), None)
         # Libraries would take a piece of such a password for the host, look that up, and print it.
-        misleading = "[^@]*[/?#].*@" if location.is_server else "[^@]*@[^?]*@"
-        if re.match(rf"[^:]+://[^/:]*:(?!\d+/){misleading}", uri):
+        # SQLAlchemy reads from the first colon to the first @ as the password, even if that @ is in the query.
+        misleading = r"(?!\d+/)[^@]*[/?#].*@" if location.is_server else r"[^@]*@[^?]*@|\d+/[^@]*\?.*@"
+        if re.match(rf"[^:]+://[^/:@]*:({misleading})", uri):
             raise LaeError(f"the password in {location} must be percent-encoded, as in %40 for @ and %2F for /")
         return location
 
