@@ -48,6 +48,12 @@ def captured(units: np.ndarray, axes: np.ndarray) -> np.ndarray:
     return ((axes.T @ orthonormal_basis(units)) ** 2).sum(axis=1)
 
 
+def angles_to_span(axes: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """For each axis, its angle in radians to the span of an orthonormal `basis` (d, any)."""
+    along = basis.T @ axes
+    return np.arctan2(np.linalg.norm(axes - basis @ along, axis=0), np.linalg.norm(along, axis=0))
+
+
 def missed(captured: np.ndarray) -> np.ndarray:
     """The axes, numbered from 1, that lie over 45° from the units' span."""
     return np.flatnonzero(captured < 0.5) + 1

@@ -11,6 +11,7 @@ import numpy as np
 Status = Literal["unfinished", "finished", "diverged", "failed"]
 Arrays = dict[str, np.ndarray]
 MODEL, DIAGNOSTICS, PICTURE = "model.npz", "diagnostics.npz", "reconstructions.png"  # a finished run's files
+HISTORY = "history.npz"  # which any run that has ended has too
 
 
 def to_npz(arrays: Mapping[str, Any]) -> bytes:
@@ -57,6 +58,10 @@ class Progress:
         if self.status != "finished":
             return {}
         return {name: float(values[-1]) for name, values in self.curves().items()} | self.metrics
+
+    def arrays(self, file: str) -> Arrays:
+        """The content of one of a finished run's .npz files."""
+        return self.history if file == HISTORY else from_npz(self.files[file])
 
     def to_bytes(self) -> bytes:
         blobs = {"state": self.state} | {f"files/{name}": content for name, content in self.files.items()}

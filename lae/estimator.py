@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from lae.config.options import Lbfgs
 from lae.config.spec import RunSpec
 from lae.data.dataset import prepare
 from lae.data.source import Source, spans
+from lae.data.splits import Split
 from lae.engine import loop, results
 from lae.engine.batches import Tensors
 from lae.engine.codec import call
@@ -25,19 +26,10 @@ from lae.engine.learner import Learner
 from lae.engine.randomness import seeded
 from lae.errors import LaeError
 from lae.keywords import request_of
-from lae.metrics import TEST_ERROR
 
 # A nonlinear model's loss creeps down for ever. It has converged once an epoch gains under this share of the variance.
 NONLINEAR_TOLERANCE = 1e-3
 _one_at_a_time = threading.Lock()  # the engine seeds the global generators
-
-
-@dataclass(frozen=True)
-class _EveryRow:
-    """Every row trains. The engine wants a test row too, whose error is thrown away."""
-
-    def cut(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(len(source.values)), np.arange(1)
 
 
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -140,7 +132,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if shortfall := _shortfall(learner):
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         self.module_ = learner.model
-        self.history_ = pd.DataFrame(Progress(history=learner.history()).curves()).drop(columns=TEST_ERROR)
+        self.history_ = pd.DataFrame(Progress(history=learner.history()).curves())
         self.n_iter_ = learner.epoch
         self.__dict__.pop("components_", None)  # an earlier fit's
         if learner.snapshot.has_subspace:
@@ -246,7 +238,7 @@ def _shortfall(learner: Learner) -> str:
 
 def _train(spec: RunSpec, rows: np.ndarray) -> Learner:
     """The finished learner, whose model is as a stored run's would be."""
-    data = prepare(Source(rows), _EveryRow(), spec.preprocess, spec.sizes, spec.k)  # type: ignore[arg-type]
+    data = prepare(Source(rows), Split("all"), spec.preprocess, spec.sizes, spec.k)
     with _one_at_a_time, seeded(0):
         learner = Learner(spec, Progress(), Tensors(data, spec.dtype, spec.device))
         loop.train([learner])

@@ -29,6 +29,7 @@ class Metric:
     each_epoch: bool = False  # if not, it is measured once, on the finished model
     needs_subspace: bool = True  # which a nonlinear model lacks
     higher_is_better: bool = False  # such a metric is drawn on a linear axis, and the others on a logarithmic one
+    geometric: bool = False  # whether its statistics are taken on logarithms, as suits angles and distances
     ceiling: float = np.inf  # the most that it can be
     floor: str = ""  # the metric that says what it would reach at the model's own optimum, or at PCA's
     table: Literal["summary", "axes", ""] = "summary"  # the report's table that always shows it
@@ -54,6 +55,11 @@ def higher_is_better(name: str) -> bool:
     return name in METRICS and METRICS[name].higher_is_better
 
 
+def is_geometric(name: str) -> bool:
+    """Whether seeds are averaged by their geometric mean, and levels compared by their ratio."""
+    return name in METRICS and METRICS[name].geometric
+
+
 def _mean_degrees(angles: np.ndarray | None) -> float | None:
     return None if angles is None else np.degrees(angles.mean())
 
@@ -69,32 +75,43 @@ def _geodesic(angles: np.ndarray | None) -> float | None:
 # Errors: mean squares per feature, in the data's units.
 _ERROR = {"needs_subspace": False, "table": ""}
 TRAIN_ERROR = declare(
-    "loss/train", "training error", lambda run: run.errors["train"], each_epoch=True, floor="pca/loss_train", **_ERROR
+    "loss/train",
+    "training error",
+    lambda run: run.errors["train"],
+    each_epoch=True,
+    floor="pca/loss_train",
+    column=("training error", ".6g"),
+    **_ERROR,
 )
 TEST_ERROR = declare(
     "loss/test",
     "test error",
-    lambda run: run.errors["test"],
+    lambda run: run.errors.get("test"),
     each_epoch=True,
     floor="pca/loss_test",
     column=("test error", ".6g"),
     **_ERROR,
 )
 PCA_TRAIN_ERROR = declare(
-    "pca/loss_train", "PCA's training error", lambda run: run.data.pca_error("train", run.spec.k), **_ERROR
+    "pca/loss_train",
+    "PCA's training error",
+    lambda run: run.data.pca_error("train", run.spec.k),
+    column=("PCA's", ".6g"),
+    **_ERROR,
 )
 PCA_TEST_ERROR = declare(
     "pca/loss_test",
     "PCA's test error",
-    lambda run: run.data.pca_error("test", run.spec.k),
+    lambda run: run.data.pca_error("test", run.spec.k) if len(run.data.test) else None,
     column=("PCA's", ".6g"),
     **_ERROR,
 )
 
 # The subspace: principal angles to that of PCA's top k axes.
-_MEAN = {"each_epoch": True, "ceiling": 90, "floor": "floor/angle_mean_deg"}
-_LARGEST = {"each_epoch": True, "ceiling": 90, "floor": "floor/angle_max_deg"}
-_DISTANCE = {"each_epoch": True, "floor": "floor/grassmann"}
+_ANGLE = {"geometric": True, "ceiling": 90}
+_MEAN = {**_ANGLE, "each_epoch": True, "floor": "floor/angle_mean_deg"}
+_LARGEST = {**_ANGLE, "each_epoch": True, "floor": "floor/angle_max_deg"}
+_DISTANCE = {"geometric": True, "each_epoch": True, "floor": "floor/grassmann"}
 MEAN_ANGLE = declare(
     "decoder/angle_mean_deg",
     "mean angle (°)",
@@ -110,7 +127,13 @@ LARGEST_ANGLE = declare(
     column=("max angle°", ".3g"),
     **_LARGEST,
 )
-GRASSMANN = declare("decoder/grassmann", "Grassmann distance", lambda run: _geodesic(run.decoder_angles), **_DISTANCE)
+GRASSMANN = declare(
+    "decoder/grassmann",
+    "Grassmann distance",
+    lambda run: _geodesic(run.decoder_angles),
+    column=("Grassmann", ".3g"),
+    **_DISTANCE,
+)
 ENCODER_MEAN_ANGLE = declare(
     "encoder/angle_mean_deg",
     "encoder's mean angle (°)",
@@ -134,7 +157,33 @@ declare(
     **_DISTANCE,
 )
 MEAN_ANGLE_FLOOR = declare(
-    "floor/angle_mean_deg", "floor of the mean angle (°)", lambda run: _mean_degrees(run.floor_angles), table=""
+    "floor/angle_mean_deg",
+    "floor of the mean angle (°)",
+    lambda run: _mean_degrees(run.floor_angles),
+    table="",
+    **_ANGLE,
+)
+LARGEST_ANGLE_FLOOR = declare(
+    "floor/angle_max_deg",
+    "floor of the largest angle (°)",
+    lambda run: _largest_degrees(run.floor_angles),
+    table="",
+    **_ANGLE,
+)
+
+# A scale for those: how far the test rows' own PCA lies from the training rows'.
+HELD_OUT_MEAN_ANGLE = declare(
+    "pca/held_out_angle_mean_deg",
+    "held-out PCA's mean angle (°)",
+    lambda run: _mean_degrees(run.held_out_angles),
+    table="",
+    **_ANGLE,
+)
+HELD_OUT_LARGEST_ANGLE = declare(
+    "pca/held_out_angle_max_deg",
+    "held-out PCA's largest angle (°)",
+    lambda run: _largest_degrees(run.held_out_angles),
+    **_ANGLE,
 )
 
 # A classifier's accuracy on the test rows, with downstream=true.
@@ -157,6 +206,7 @@ AXIS_DISTANCE = declare(
     "axis-alignment distance",
     lambda run: axes.axis_distance(run.decoder, run.reference),
     each_epoch=True,
+    geometric=True,
     ceiling=1,
     table="axes",
 )
@@ -164,8 +214,8 @@ UNIT_ANGLE = declare(
     "axes/unit_angle_mean_deg",
     "unit to own axis (°)",
     lambda run: _mean_degrees(axes.unit_angles(run.decoder, run.reference)),
-    ceiling=90,
     table="axes",
+    **_ANGLE,
 )
 declare("axes/non_orthogonality", "non-orthogonality", lambda run: axes.non_orthogonality(run.decoder), table="axes")
 declare(
@@ -206,7 +256,9 @@ def _recovered_eigenvalue_error(run: "Snapshot") -> float | None:
     return errors.max() if np.isfinite(errors).all() else None
 
 
-declare("l2/axis_distance", "recovered axes' distance", _recovered_axis_distance, table="axes")
+declare(
+    "l2/axis_distance", "recovered axes' distance", _recovered_axis_distance, geometric=True, ceiling=1, table="axes"
+)
 EIGENVALUE_ERROR = declare(
     "l2/eigenvalue_error", "recovered eigenvalues' error", _recovered_eigenvalue_error, table="axes"
 )
@@ -225,10 +277,17 @@ declare(
     table="",
 )
 declare(
-    "floor/angle_max_deg", "floor of the largest angle (°)", lambda run: _largest_degrees(run.floor_angles), table=""
+    "floor/grassmann",
+    "floor of the Grassmann distance",
+    lambda run: _geodesic(run.floor_angles),
+    geometric=True,
+    table="",
 )
-declare("floor/grassmann", "floor of the Grassmann distance", lambda run: _geodesic(run.floor_angles), table="")
 declare("l2/penalty", "λ", lambda run: None if run.penalty is None else run.penalty * run.data.unit**2, table="")
 
 RATE = "lr"  # logged at each epoch too, but it is no result
-DECODER_ANGLES, ENCODER_ANGLES = "decoder/angles_deg", "encoder/angles_deg"  # all k at each epoch, in history.npz
+
+# In history.npz alone, with k numbers for each epoch.
+DECODER_ANGLES = "decoder/angles_deg"
+ENCODER_ANGLES = "encoder/angles_deg"
+AXIS_ANGLES = "decoder/axis_angles_deg"  # of each principal axis to the decoder's subspace

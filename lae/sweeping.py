@@ -31,14 +31,15 @@ class Sweep:
         For `multirun_analysis.load`. A dry run has none.
     runs : DataFrame
         A row for each run. The columns are the settings that vary, `k` and `seed`; `status` (finished, diverged or
-        failed, and in a dry run planned); `run_id`; `error`; and a finished run's last metrics, such as `loss/test`.
+        failed, and in a dry run planned); `run_id`; `error`; and a finished run's `verdict` and last metrics, such as
+        `loss/test`.
 
     Examples
     --------
     >>> import lae
     >>> sweep = lae.sweep(dataset="line", epochs=2, progress=False)
     >>> list(sweep.runs)[:7]
-    ['k', 'seed', 'status', 'run_id', 'error', 'loss/train', 'loss/test']
+    ['k', 'seed', 'status', 'run_id', 'error', 'verdict', 'loss/train']
     """
 
     id: str
@@ -174,5 +175,6 @@ def _tabulate(runner: Runner) -> pd.DataFrame:
             table.append(row | {"status": "planned"})
             continue
         row |= {"status": outcome.status, "run_id": outcome.run_id, "error": outcome.error}
+        row["verdict"] = outcome.verdict.name if outcome.verdict else ""
         table.append(row | {name: outcome.metrics[name] for name in metrics.METRICS if name in outcome.metrics})
     return pd.DataFrame(table)

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rich import box
 from rich.console import Console
@@ -14,6 +14,7 @@ from rich.table import Table
 
 from lae import factors, metrics
 from lae.config.spec import SEEDS
+from lae.diagnosis.verdicts import GOOD, Verdict, over_seeds
 from lae.interrupts import Interrupts
 from lae.runner import packing
 from lae.runner.events import Advanced, Ended, Note, Opened, Queued
@@ -24,6 +25,7 @@ from lae.text import counted
 from lae.tracking import names
 
 SECONDS_BETWEEN_LINES = 5
+MOST_FAULTS = 8  # configurations whose verdict is explained
 AS_TEXT: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
 
 
@@ -71,36 +73,53 @@ class Terminal:
         self.console.out("\n".join([*lines, "Dry run: nothing was trained or written."]))
 
     def summarise(self, runs: Sequence[Run], outcomes: Mapping[Run, Ended]) -> None:
-        """A table of the configurations, and the runs counted by status."""
+        """A table of the configurations, what went wrong in them, and the runs counted by status."""
+        varied = [key for key in factors.varying([run.spec.params for run in runs]) if key not in SEEDS] or ["k"]
+        configurations = _configurations([outcomes[run] for run in runs])
         # Wider than any table, because Rich would rather cut digits off than overflow.
-        Console(**AS_TEXT, width=1000, quiet=self.console.quiet).print(_table(runs, outcomes))
+        Console(**AS_TEXT, width=1000, quiet=self.console.quiet).print(_table(configurations, varied))
+        self.say(*_faults(configurations, varied))
         counts = Counter(outcome.status for outcome in outcomes.values())
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         if reused := sum(outcome.reused for outcome in outcomes.values()):
             tally += f" ({reused:,} reused)"
         self.say(f"{counted(len(runs), 'run')}: {tally}.")
-        if far := sum(map(_is_far_from_pca, outcomes.values())):
-            self.say(
-                f"{counted(far, 'run')} ended with over twice PCA's training error: "
-                "try more epochs, another optimizer.lr or optimizer=lbfgs."
-            )
 
 
-def _table(runs: Sequence[Run], outcomes: Mapping[Run, Ended]) -> Table:
-    """Mean ± sample standard deviation over the seeds of each configuration."""
-    configurations: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        configurations[run.planned.tags[names.CONFIGURATION]].append(run)
-    varied = [key for key in factors.varying([run.spec.params for run in runs]) if key not in SEEDS] or ["k"]
-    columns = _columns([outcome.metrics for outcome in outcomes.values()])
+class _Configuration(NamedTuple):
+    """The runs that differ only in their seeds."""
+
+    params: Mapping[str, str]
+    seeds: int
+    finished: list[Ended]
+    verdict: Verdict | None
+
+
+def _configurations(outcomes: Sequence[Ended]) -> list[_Configuration]:
+    by_hash = defaultdict(list)
+    for outcome in outcomes:
+        by_hash[outcome.run.planned.tags[names.CONFIGURATION]].append(outcome)
+    configurations = []
+    for seeds in by_hash.values():
+        finished = [outcome for outcome in seeds if outcome.status == "finished"]
+        verdicts = [outcome.verdict for outcome in finished if outcome.verdict]
+        verdict = over_seeds(verdicts, len(seeds) - len(finished)) if verdicts else None
+        configurations.append(_Configuration(seeds[0].run.spec.params, len(seeds), finished, verdict))
+    return configurations
+
+
+def _table(configurations: Sequence[_Configuration], varied: Sequence[str]) -> Table:
+    """The verdict, and mean ± sample standard deviation over the seeds, of each configuration."""
+    columns = _columns([outcome.metrics for row in configurations for outcome in row.finished])
     headings = [heading for heading, _ in columns.values()]
-    table = Table(*varied, "n", *headings, box=box.SIMPLE_HEAD, pad_edge=False)
-    for seeds in configurations.values():
-        results = [outcomes[run].metrics for run in seeds if outcomes[run].status == "finished"]
-        cells = [seeds[0].spec.params.get(key, "") for key in varied]
-        cells.append(str(len(results)) if len(results) == len(seeds) else f"{len(results)} of {len(seeds)}")
+    table = Table(*varied, "n", "verdict", *headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for params, seeds, finished, verdict in configurations:
+        cells = [params.get(key, "") for key in varied]
+        cells.append(str(seeds) if len(finished) == seeds else f"{len(finished)} of {seeds}")
+        cells.append(verdict.tally if verdict else "")
         for name, (_, style) in columns.items():
-            cells.append(_mean_and_std([result[name] for result in results if name in result], style))
+            values = [outcome.metrics[name] for outcome in finished if name in outcome.metrics]
+            cells.append(_mean_and_std(values, style))
         table.add_row(*cells)
     return table
 
@@ -110,13 +129,21 @@ def _columns(results: Sequence[Mapping[str, float]]) -> dict[str, tuple[str, str
     logged = {name for result in results for name in result}
     if all(result.get(metrics.ENCODER_MEAN_ANGLE) == result.get(metrics.MEAN_ANGLE) for result in results):
         logged.discard(metrics.ENCODER_MEAN_ANGLE)  # the weights are tied
+    if all(metrics.TEST_ERROR in result for result in results):
+        logged -= {metrics.TRAIN_ERROR, metrics.PCA_TRAIN_ERROR}
     return {name: metric.column for name, metric in metrics.METRICS.items() if metric.column and name in logged}
 
 
-def _is_far_from_pca(outcome: Ended) -> bool:
-    if outcome.status != "finished":
-        return False
-    return outcome.metrics[metrics.TRAIN_ERROR] > 2 * outcome.metrics[metrics.PCA_TRAIN_ERROR] > 0
+def _faults(configurations: Sequence[_Configuration], varied: Sequence[str]) -> list[str]:
+    """The cause and the remedy for each configuration that fell short."""
+    lines = [
+        f"{factors.label(params, varied)}: {verdict.sentence}"
+        for params, _, _, verdict in configurations
+        if verdict and verdict.name not in GOOD
+    ]
+    if len(lines) > MOST_FAULTS:
+        lines[MOST_FAULTS:] = [f"The report explains {len(lines) - MOST_FAULTS:,} more."]
+    return [*lines, ""] if lines else []
 
 
 def _mean_and_std(values: list[float], style: str) -> str:

@@ -372,6 +372,11 @@ class TrainedRun:
         n = len(scores)
         if not 0 < false_alarm < 1:
             raise LaeError(f"a false-alarm rate lies between 0 and 1, got {false_alarm}")
+        if not n:
+            raise LaeError(
+                "every row trained this run, so none is left to set thresholds on: "
+                "give other normal rows, with --calibrate FILE or as normal_rows"
+            )
         if false_alarm * (n + 1) < len(SCORES):
             raise LaeError(
                 f"a false-alarm rate of {false_alarm} takes {np.ceil(len(SCORES) / false_alarm) - 1:,.0f} "

@@ -4,6 +4,7 @@ import argparse
 import gc
 from pathlib import Path
 
+from lae.diagnosis.verdicts import LIMIT
 from lae.errors import exit_on_error
 from lae.tracking.location import STORE_HELP
 from lae.tracking.people import mine
@@ -19,6 +20,13 @@ def _parser() -> argparse.ArgumentParser:
     which = report.add_mutually_exclusive_group()
     which.add_argument("--sweep", action="append", default=[], metavar="ID_OR_NAME", help="may be repeated")
     which.add_argument("--all", action="store_true", help="every sweep in the store")
+    report.add_argument(
+        "--limit",
+        type=float,
+        default=LIMIT,
+        metavar="DEGREES",
+        help="a smaller angle counts as learnt; default: 5",
+    )
     report.add_argument("--out", type=Path, metavar="DIR", help="default: a folder for the sweep under reports/")
     report.add_argument(
         "--publish",
@@ -37,7 +45,7 @@ def _report(arguments: argparse.Namespace) -> None:
     # Imported late, so that `list` and a mistyped sweep do not wait for Matplotlib.
     from multirun_analysis.report import Report
 
-    report = Report(results)
+    report = Report(results, arguments.limit)
     print(*report.findings, sep="\n")
     page = report.write(arguments.out or _default_folder(results, arguments.all))
     print(f"\nReport: {page}", flush=True)

@@ -48,24 +48,25 @@ def seed_agreement(results: Results) -> pd.DataFrame:
 
         - `pairs`: how many pairs of its first five seeds the angles are averaged over;
         - `subspace_deg`: the mean principal angle between two decoders, in degrees;
-        - `axes_deg`: the mean angle between their units of the same number. Unrelated units lie near 90° apart.
+        - `axes_deg`: the mean angle between their units of the same number. Unrelated units lie near 90° apart;
+        - `subspace_max_deg` and `axes_max_deg`: the largest such angle in any pair, which the report goes by.
 
     Examples
     --------
     >>> from multirun_analysis import load, seed_agreement
     >>> agreement = seed_agreement(load("demo"))
-    >>> list(agreement.columns), agreement["pairs"].tolist()
-    (['configuration', 'pairs', 'subspace_deg', 'axes_deg'], [3, 3, 3, 3])
+    >>> agreement["pairs"].tolist(), bool((agreement["subspace_max_deg"] >= agreement["subspace_deg"]).all())
+    ([3, 3, 3, 3], True)
     """
     rows = []
     for name, runs in with_subspace(results).groupby("configuration", sort=False):
         if len(runs) < 2:
             continue
         decoders = [_read_decoder(results, run_id) for run_id in runs["run_id"][:MOST_SEEDS]]
-        angles = [_mean_angles(a, b) for a, b in itertools.combinations(decoders, 2)]
-        subspace_deg, axes_deg = np.degrees(np.mean(angles, axis=0))
-        rows.append((name, len(angles), subspace_deg, axes_deg))
-    return pd.DataFrame(rows, columns=["configuration", "pairs", "subspace_deg", "axes_deg"])
+        angles = np.degrees([_angles(a, b) for a, b in itertools.combinations(decoders, 2)])  # (pairs, 2, k)
+        rows.append((name, len(angles), *angles.mean(axis=(0, 2)), *angles.max(axis=(0, 2))))
+    columns = ["configuration", "pairs", "subspace_deg", "axes_deg", "subspace_max_deg", "axes_max_deg"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _read_decoder(results: Results, run_id: str) -> _Decoder:
@@ -74,10 +75,10 @@ def _read_decoder(results: Results, run_id: str) -> _Decoder:
     return _Decoder(axes.directions(weights), orthonormal_basis(weights))
 
 
-def _mean_angles(a: _Decoder, b: _Decoder) -> tuple[float, float]:
-    """Return the mean angle between two decoders' subspaces and that between their units, in radians."""
+def _angles(a: _Decoder, b: _Decoder) -> tuple[np.ndarray, np.ndarray]:
+    """Return the k angles between two decoders' subspaces and those between their units, in radians."""
     k = a.units.shape[1]
-    return angles_between_bases(a.basis, b.basis, k).mean(), axes.unit_angles(a.units, b.units).mean()
+    return angles_between_bases(a.basis, b.basis, k), axes.unit_angles(a.units, b.units)
 
 
 def missed_directions(results: Results) -> pd.DataFrame:

@@ -1,44 +1,153 @@
-"""What each factor does, and how that compares with the noise between seeds."""
+"""Whether each factor matters, tested over the whole grid with the seed as a block."""
 
-import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
-from scipy.sparse.linalg import lsqr
+from scipy import stats
 
-from lae.factors import label
-from lae.metrics import ACCURACY, AXIS_DISTANCE, ENCODER_MEAN_ANGLE, MEAN_ANGLE, TEST_ERROR, higher_is_better
+from lae.metrics import higher_is_better, is_geometric
+from multirun_analysis.focus import main_metrics, separate_factors
 from multirun_analysis.results import Results
-from multirun_analysis.statistics import half_width, seed_names
+from multirun_analysis.statistics import half_width, on_scale, seed_names
 
-ALL_PAIRS_UP_TO = 4  # levels of a factor; with more, each is compared with the next
-SEED_KINDS = ("init_seed", "shuffle_seed")
-CONTRAST_COLUMNS = "metric factor a b given n difference ci_low ci_high p p_holm probability_of_improvement".split()  # noqa: SIM905
-
-
-class _Pair(NamedTuple):
-    """Two configurations that differ in one factor."""
-
-    description: dict[str, str]  # the columns factor, a, b and given
-    configuration_a: str
-    configuration_b: str
+SIGNIFICANT = 0.05
+MOST_LEVELS = 10  # a factor with more does not divide the grid into parts
+COLUMNS = "metric factor given best worst at_best at_worst difference ratio ci_low ci_high wins pairs p".split()  # noqa: SIM905
 
 
-def main_metrics(results: Results) -> list[str]:
-    """Choose the few metrics that the report compares, leaving out those that would say nothing new of these runs."""
-    runs = results.finished
-    wanted = [TEST_ERROR, MEAN_ANGLE]
-    # With tied weights, the encoder's angle is the decoder's.
-    if ENCODER_MEAN_ANGLE in runs and not runs[ENCODER_MEAN_ANGLE].equals(runs[MEAN_ANGLE]):
-        wanted.append(ENCODER_MEAN_ANGLE)
-    wanted.append(ACCURACY)
-    # The plain error is the same for any axes in a subspace, so under it they are left to chance.
-    if any(params["objective"] != "mse" for params in results.params.values()):
-        wanted.append(AXIS_DISTANCE)
-    return [metric for metric in wanted if metric in results.metrics]
+def effects(results: Results, metrics: Sequence[str] | None = None, parts: bool = False) -> pd.DataFrame:
+    """Test whether each factor changes each metric, anywhere in the grid.
+
+    The levels are compared over the whole grid, and also within each level of each other factor, since an effect may
+    help in one part and harm in another. docs/reports.md gives the method.
+
+    Parameters
+    ----------
+    results : Results
+        From `load`.
+    metrics : sequence of str, optional
+        By default the test error, the mean and the largest angle and the Grassmann distance, and the encoder's mean
+        angle, the accuracy and the axis-alignment distance where these add something.
+    parts : bool
+        Add a row for each of those parts of the grid, and the column `given` that names it.
+
+    Returns
+    -------
+    DataFrame
+        A row for each metric and factor. The columns are:
+
+        - `metric` and `factor`;
+        - `best` and `worst`: two of its levels, with the metric's centres there as `at_best` and `at_worst`;
+        - `difference`: at_best − at_worst, and `ratio`: for an angle or a distance, at_best / at_worst;
+        - `ci_low` and `ci_high`: the 95% interval of the ratio if there is one, and else of the difference;
+        - `wins`: in how many of the `pairs` of runs, alike in all else, the best level beats the worst;
+        - `p`: for the factor having no effect anywhere, or with `parts` none in that row. It is NaN for one seed;
+        - `p_holm`: that after Holm's correction for all the metrics of that factor.
+
+    Examples
+    --------
+    >>> from multirun_analysis import effects, load
+    >>> effects(load("demo"), ["decoder/angle_mean_deg"])[["factor", "pairs"]]
+         factor  pairs
+    0         k      6
+    1  schedule      6
+    """
+    factors = separate_factors(results)
+    rows = []
+    for metric in main_metrics(results) if metrics is None else metrics:
+        runs = results.finished.dropna(subset=metric)
+        runs = runs.assign(seed=seed_names(runs), value=on_scale(runs[metric], metric))
+        for factor in factors:
+            others = [other for other in factors if other != factor]
+            table = runs.pivot(index=[*others, "seed"], columns=factor, values="value")
+            rows += [{"metric": metric, "factor": factor, **row} for row in _compare_everywhere(table, metric)]
+    comparisons = pd.DataFrame(rows, columns=COLUMNS).astype({"p": float})
+
+    whole_grid = comparisons[comparisons["given"] == ""].drop(columns="given")
+    whole_grid["p"] = comparisons.groupby(["metric", "factor"])["p"].transform("min")
+    whole_grid["p_holm"] = whole_grid.groupby("factor")["p"].transform(lambda p: holm(p.to_numpy()))
+    if not parts:
+        return whole_grid.reset_index(drop=True)
+    # A part follows the row of its whole grid, and counts only if that factor does.
+    of_factor = whole_grid["p_holm"].reindex(comparisons.index, method="ffill")
+    return comparisons.assign(p_holm=np.maximum(comparisons["p"], of_factor))
+
+
+def _compare_everywhere(table: pd.DataFrame, metric: str) -> Iterator[dict[str, object]]:
+    """Compare a factor's levels, which are the table's columns, over all its rows and then over each part."""
+    table = _complete(table)
+    if table.shape[1] < 2:
+        return
+    parts: dict[str, pd.DataFrame] = {}
+    for other in table.index.names[:-1]:
+        if 1 < table.index.get_level_values(other).nunique() <= MOST_LEVELS:
+            parts |= {f"{other}={level}": part for level, part in table.groupby(level=other, sort=False)}
+    # Bonferroni's correction. The whole grid gets 80% of the chance of a false alarm, and the parts share the rest.
+    yield {"given": "", **_compare(table, metric, correction=1 / 0.8 if parts else 1)}
+    for given, part in parts.items():
+        yield {"given": given, **_compare(part, metric, correction=len(parts) / 0.2)}
+
+
+def _complete(table: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows that have every level. A level that would cost over half of the comparable rows goes instead."""
+    while table.shape[1] > 1:
+        present = table.notna().sum(axis=1)
+        if (present == table.shape[1]).sum() >= max(1, (present > 1).sum() / 2):
+            return table.dropna()
+        table = table.drop(columns=table[present > 1].count().idxmin())
+    return table
+
+
+def _compare(table: pd.DataFrame, metric: str, correction: float) -> dict[str, object]:
+    """Compute one row of `effects`, from values on the metric's scale."""
+    # Runs of one seed and one k start from the same weights and share their luck, so together they count once.
+    blocks = table.groupby(level=[name for name in table.index.names if name in ("seed", "k")]).mean()
+    if table.index.get_level_values("seed").nunique() == 1:
+        blocks = blocks.mean().to_frame().T
+    sign = -1 if higher_is_better(metric) else 1
+    best, *_, worst = (sign * blocks.mean()).sort_values(kind="stable").index
+    at_best, at_worst = blocks[[best, worst]].mean()
+    if is_geometric(metric):
+        at_best, at_worst = np.exp([at_best, at_worst])
+    return {
+        "best": str(best),
+        "worst": str(worst),
+        "at_best": at_best,
+        "at_worst": at_worst,
+        "difference": at_best - at_worst,
+        **size_and_interval((blocks[best] - blocks[worst]).to_numpy(), metric),
+        "wins": (sign * table[best] < sign * table[worst]).sum(),
+        "pairs": len(table),
+        "p": np.minimum(1, correction * blocked_p(blocks.to_numpy())),
+    }
+
+
+def size_and_interval(differences: np.ndarray, metric: str) -> dict[str, float]:
+    """Return the interval of some differences' mean. Those of logarithms give a ratio, and the interval of that."""
+    n = len(differences)
+    mean = differences.mean()
+    # Taken about the first difference, so that equal ones have a spread of exactly 0.
+    margin = half_width((differences - differences[0]).std(ddof=1), n) if n > 1 else np.nan
+    if not is_geometric(metric):
+        return {"ci_low": mean - margin, "ci_high": mean + margin}
+    ratio, low, high = np.exp(np.minimum([mean, mean - margin, mean + margin], 700))  # short of overflow
+    return {"ratio": ratio, "ci_low": low, "ci_high": high}
+
+
+def blocked_p(values: np.ndarray) -> float:
+    """Test whether the levels differ in `values` (blocks, levels), by the analysis of variance.
+
+    For two levels this is the paired t test. It gives NaN where there is no noise to test against.
+    """
+    blocks, levels = values.shape
+    within_blocks = values - values.mean(axis=1, keepdims=True)
+    level_means = within_blocks.mean(axis=0)
+    noise = within_blocks - level_means
+    if blocks < 2 or np.abs(noise).max() <= 1e-14 * np.abs(values).max():
+        return np.nan
+    statistic = blocks * (blocks - 1) * (level_means**2).sum() / (noise**2).sum()
+    return stats.f.sf(statistic, levels - 1, (blocks - 1) * (levels - 1))
 
 
 def holm(p: np.ndarray) -> np.ndarray:
@@ -49,175 +158,3 @@ def holm(p: np.ndarray) -> np.ndarray:
     adjusted = np.full(len(p), np.nan)
     adjusted[smallest_first] = np.minimum(1, np.maximum.accumulate(scaled))
     return adjusted
-
-
-def contrasts(results: Results, metrics: Sequence[str] | None = None) -> pd.DataFrame:
-    """Compare two levels of a factor at a time, with the other factors fixed and the runs paired by seed.
-
-    Of up to four levels, every pair is compared. Of more, each level is compared with the next.
-
-    Parameters
-    ----------
-    results : Results
-        From `load`.
-    metrics : sequence of str, optional
-        By default the test error and the mean angle, and the encoder's mean angle, the accuracy and the axis-alignment
-        distance where these add something.
-
-    Returns
-    -------
-    DataFrame
-        A row for each metric and pair of levels. The columns are:
-
-        - `metric`, `factor`, its levels `a` and `b`, and `given`, the values of the other factors;
-        - `n`: the number of seeds that finished at both levels;
-        - `difference`: the mean of b − a, with its 95% interval from `ci_low` to `ci_high`;
-        - `p`: the paired t test's p-value, NaN where every seed gives the same difference;
-        - `p_holm`: p after Holm's correction for all the contrasts of that metric;
-        - `probability_of_improvement`: the chance that a run at b beats a run at a (Agarwal et al., 2021).
-
-    Examples
-    --------
-    >>> from multirun_analysis import contrasts, load
-    >>> table = contrasts(load("demo"), ["loss/test"])
-    >>> table.query("factor == 'schedule'")[["a", "b", "given", "n"]]
-            a         b given  n
-    2  cosine  constant   k=1  3
-    3  cosine  constant   k=2  3
-    """
-    if metrics is None:
-        metrics = main_metrics(results)
-    runs = results.finished.assign(seed=seed_names(results.finished))
-    pairs = list(_pairs(results))
-    rows = []
-    for metric in metrics:
-        by_seed = runs.pivot(index="configuration", columns="seed", values=metric).reindex(results.configurations.index)
-        values = dict(zip(by_seed.index, by_seed.to_numpy(float), strict=True))
-        for pair in pairs:
-            a, b = values[pair.configuration_a], values[pair.configuration_b]
-            in_both = ~np.isnan(a + b)
-            if in_both.any():
-                comparison = _compare_paired(a[in_both], b[in_both], higher_is_better(metric))
-                rows.append({"metric": metric, **pair.description, **comparison})
-    table = pd.DataFrame(rows, columns=CONTRAST_COLUMNS)
-    return table.assign(p_holm=table.groupby("metric")["p"].transform(lambda p: holm(p.to_numpy(float))))
-
-
-def _pairs(results: Results) -> Iterator[_Pair]:
-    """Yield the pairs of configurations to compare."""
-    for factor in results.factors:
-        for given, levels in _families(results.configurations, factor):
-            members = list(levels.items())
-            few = len(members) <= ALL_PAIRS_UP_TO
-            for (name_a, a), (name_b, b) in itertools.combinations(members, 2) if few else itertools.pairwise(members):
-                yield _Pair({"factor": factor, "a": str(a), "b": str(b), "given": given}, name_a, name_b)
-
-
-def _families(configurations: pd.DataFrame, factor: str) -> Iterator[tuple[str, pd.Series]]:
-    """Yield each setting of the other factors as text, with the levels of `factor` there by configuration."""
-    others = [other for other in configurations.columns if other != factor]
-    if not others:
-        yield "", configurations[factor]
-        return
-    for values, family in configurations.groupby(others, sort=False):
-        yield label(dict(zip(others, values, strict=True)), others), family[factor]
-
-
-def _compare_paired(a: np.ndarray, b: np.ndarray, higher_better: bool) -> dict[str, float]:
-    """Compute a contrast's numbers from the values (seeds,) at its two levels."""
-    n = len(a)
-    differences = b - a
-    mean = differences.mean()
-    # Taken about the first difference, so that equal ones have a spread of exactly 0.
-    std = (differences - differences[0]).std(ddof=1) if n > 1 else np.nan
-    margin = half_width(std, n)
-    has_noise = std > 1e-12 * abs(mean)  # without any, there is nothing to test against
-    chance_b_above = stats.mannwhitneyu(b, a, method="asymptotic").statistic / n**2 if n > 1 else np.nan
-    return {
-        "n": n,
-        "difference": mean,
-        "ci_low": mean - margin,
-        "ci_high": mean + margin,
-        "p": stats.ttest_rel(b, a).pvalue if has_noise else np.nan,
-        "probability_of_improvement": chance_b_above if higher_better else 1 - chance_b_above,
-    }
-
-
-def variance_shares(results: Results, metrics: Sequence[str] | None = None) -> pd.DataFrame:
-    """Split each metric's variance over the runs among the factors, their interactions and the seeds.
-
-    On a full grid this is the analysis of variance. Where combinations are missing, two factors may explain the same
-    variance. It is then credited to the one that comes first in `results.factors`.
-
-    Parameters
-    ----------
-    results : Results
-        From `load`.
-    metrics : sequence of str, optional
-        By default, as for `contrasts`. A metric that does not vary is left out.
-
-    Returns
-    -------
-    DataFrame
-        A row for each metric and source of variance, with the columns `metric`, `source` and `share`. One metric's
-        shares add up to 1.
-
-    Examples
-    --------
-    >>> from multirun_analysis import load, variance_shares
-    >>> shares = variance_shares(load("demo"), ["loss/test"])
-    >>> shares["source"].tolist(), round(float(shares["share"].sum()), 6)
-    (['k', 'schedule', 'interactions', 'seed'], 1.0)
-    """
-    if metrics is None:
-        metrics = main_metrics(results)
-    rows = []
-    for metric in metrics:
-        runs = results.finished.dropna(subset=metric)
-        if runs[metric].nunique() > 1:
-            rows += [(metric, source, share) for source, share in _shares(runs, metric, results.factors).items()]
-    return pd.DataFrame(rows, columns=["metric", "source", "share"])
-
-
-def _shares(runs: pd.DataFrame, metric: str, factors: list[str]) -> dict[str, float]:
-    """Add the sources to a least-squares fit one by one, and credit each with what the fit gains."""
-    centred = (runs[metric] - runs[metric].mean()).to_numpy()
-    residual = centred / np.linalg.norm(centred)  # at length 1, a sum of squares is a share
-    indicators = []
-    shares = {}
-    for source, columns in _sources(factors, runs).items():
-        indicators.append(_group_indicators(runs, columns))
-        design = sparse.hstack(indicators, "csr")
-        coefficients, *_ = lsqr(design, residual, atol=1e-14, btol=1e-14, iter_lim=10_000)
-        explained = design @ coefficients
-        residual = residual - explained
-        shares[source] = explained @ explained
-    return shares
-
-
-def _group_indicators(runs: pd.DataFrame, columns: list[str]) -> sparse.coo_array:
-    """Group the runs by `columns`, and return a matrix (runs, groups) with a 1 where a run is in a group."""
-    groups = runs.groupby(columns).ngroup().to_numpy()
-    return sparse.coo_array((np.ones(len(runs)), (np.arange(len(runs)), groups)))
-
-
-def _sources(factors: list[str], runs: pd.DataFrame) -> dict[str, list[str]]:
-    """Return each source of variance, with the columns whose groups measure it."""
-    sources = {factor: [factor] for factor in factors if runs[factor].nunique() > 1}
-    if len(sources) > 1:
-        sources["interactions"] = ["configuration"]
-    swept = [seed for seed in SEED_KINDS if (runs.groupby("configuration")[seed].nunique() > 1).any()]
-    single_runs = ["configuration", *SEED_KINDS]
-    if len(swept) == 1:
-        sources[swept[0]] = single_runs
-    elif swept and seeds_are_crossed(runs):
-        sources |= {seed: ["configuration", seed] for seed in swept}
-        sources["init_seed × shuffle_seed"] = single_runs
-    elif swept:  # the two seeds change together, so their effects cannot be told apart
-        sources["seed"] = single_runs
-    return sources
-
-
-def seeds_are_crossed(runs: pd.DataFrame) -> bool:
-    """Tell whether runs of one configuration share an `init_seed` or a `shuffle_seed`, and so are not independent."""
-    return any(runs.duplicated(["configuration", seed]).any() for seed in SEED_KINDS)

@@ -1,34 +1,61 @@
 """The few sentences that open a report, computed from its tables."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lae.metrics import MEAN_ANGLE, PCA_TEST_ERROR, PCA_TRAIN_ERROR, TEST_ERROR, title
+from lae import metrics
+from lae.diagnosis.verdicts import GOOD
+from lae.factors import label
+from lae.metrics import AXIS_DISTANCE, LARGEST_ANGLE, MEAN_ANGLE, TEST_ERROR, TRAIN_ERROR, title
 from lae.text import counted
-from multirun_analysis.effects import seeds_are_crossed
-from multirun_analysis.formats import mean_and_std
+from multirun_analysis.effects import SIGNIFICANT
+from multirun_analysis.focus import companions, main_error, separate_factors
+from multirun_analysis.outcomes import Outcomes
 from multirun_analysis.results import NOT_FINISHED, Results
+from multirun_analysis.variance import seeds_are_crossed
 
-SIGNIFICANT = 0.05
 NEXT_TO_NOTHING = 0.05  # of PCA's error
-AGREE_DEG = 5
+MOST_EXPLAINED = 4  # configurations with a fault; past that, one of each verdict
+# What the better level of a factor does. Of the angles, a later one is told only if it says something else.
+GAINS = {
+    MEAN_ANGLE: "comes nearer to PCA's subspace",
+    LARGEST_ANGLE: "finds the last direction better",
+    AXIS_DISTANCE: "comes nearer to PCA's axes",
+    TEST_ERROR: "fits the test rows better",
+    TRAIN_ERROR: "fits the training rows better",
+    metrics.ACCURACY: "gives better codes for a classifier",
+}
 
 
 def findings(
-    results: Results, summary: pd.DataFrame, contrasts: pd.DataFrame, shares: pd.DataFrame, agreement: pd.DataFrame
+    results: Results,
+    outcomes: Outcomes,
+    summary: pd.DataFrame,
+    effects: pd.DataFrame,
+    shares: pd.DataFrame,
+    agreement: pd.DataFrame,
 ) -> list[str]:
-    """Return the sentences, in the order in which the report shows them."""
+    """Return the sentences, in the order in which the report shows them. `effects` must have its parts."""
     sentences = [_count(results), *_caveats(results)]
     if results.finished.empty:
         return sentences
-    sentences += _angles(summary)
-    sentences += _errors(summary)
-    sentences += _effects(contrasts, MEAN_ANGLE)
-    sentences += _effects(contrasts[contrasts["factor"] != "k"], TEST_ERROR)  # that a larger k fits better is no news
-    sentences += _shares(shares, MEAN_ANGLE if MEAN_ANGLE in results.metrics else TEST_ERROR)
-    sentences += _agreement(agreement)
+    sentences += _learnt(outcomes)
+    sentences += _faults(outcomes)
+    sentences += _times(results, outcomes)
+    sentences += _rate_law(outcomes)
+    sentences += _beside_pcas_own_spread(results)
+    sentences += _errors(results, outcomes, summary)
+    for factor in separate_factors(results):
+        sentences += _effects(effects[effects["factor"] == factor], factor)
+        sentences += _companions(results, factor)
+    sentences += _chosen_rates(results, outcomes)
+    sentences += _shares(shares, MEAN_ANGLE if MEAN_ANGLE in results.metrics else main_error(results))
+    sentences += _axes(results, outcomes)
+    sentences += _agreement(agreement, outcomes.limit)
     return sentences
 
 
@@ -57,62 +84,183 @@ def _caveats(results: Results) -> Iterator[str]:
             yield f"The runs come from different {factor}, so they are kept apart under the factor “{factor}”."
 
 
-def _angles(summary: pd.DataFrame) -> Iterator[str]:
-    """Name the configurations nearest to PCA's subspace and furthest from it."""
-    ranked = summary[summary["metric"] == MEAN_ANGLE].sort_values("mean")
-    angles = [f"{mean_and_std(row['mean'], row['std'])}° for {row['configuration']}" for _, row in ranked.iterrows()]
-    if angles:
-        span = f"is {angles[0]}" if len(angles) == 1 else f"runs from {angles[0]} to {angles[-1]}"
-        yield f"The decoder's mean angle to PCA's subspace {span}."
+def _learnt(outcomes: Outcomes) -> Iterator[str]:
+    """Say how many linear runs found the subspace, and in which configurations all did."""
+    with_a_subspace = outcomes.facts.dropna(subset="epochs")
+    if with_a_subspace.empty:
+        return
+    counts = with_a_subspace["verdict"].value_counts()
+    lead = "" if len(with_a_subspace) == len(outcomes.facts) else "Of the linear runs that had one subspace to find, "
+    sentence = (
+        f"{lead}{counts.get('learnt', 0):,} of {counted(len(with_a_subspace), 'run')} learnt PCA's subspace, "
+        f"with every angle under {outcomes.limit:g}°."
+    )
+    if faults := [f"{count:,} {name}" for name, count in counts.items() if name != "learnt"]:
+        sentence += f" The others' verdicts: {', '.join(faults)}."
+        if always := [name for name, verdict in outcomes.by_name.items() if verdict.tally == "learnt"]:
+            sentence += f" Every seed learnt it for {_named(always)}."
+    yield sentence
 
 
-def _errors(summary: pd.DataFrame) -> Iterator[str]:
-    """Compare the test errors with PCA's: the linear models' together, and the nonlinear ones' one by one."""
+def _faults(outcomes: Outcomes) -> Iterator[str]:
+    """Give the cause and the remedy for the configurations that fell short."""
+    faulty = {name: verdict for name, verdict in outcomes.by_name.items() if verdict.name not in GOOD}
+    explained = list(faulty)
+    if len(faulty) > MOST_EXPLAINED:  # the first of each verdict
+        explained = list({verdict.name: name for name, verdict in reversed(faulty.items())}.values())[::-1]
+    for name in explained:
+        yield f"{name}: {faulty[name].sentence}"
+    if len(explained) < len(faulty):
+        yield f"The table of verdicts has the cause and a remedy for {len(faulty) - len(explained):,} more."
+
+
+def _times(results: Results, outcomes: Outcomes) -> Iterator[str]:
+    """Name the quickest and the slowest configuration among those that mostly get there."""
+    timed = outcomes.configurations.dropna(subset="median_epochs")
+    timed = timed.sort_values(["median_steps", "median_epochs"], kind="stable")
+    if timed.empty:
+        return
+
+    def time(row: pd.Series) -> str:
+        steps = f" ({row['median_steps']:,.0f} steps)" if pd.notna(row["median_steps"]) else ""
+        epochs = "epoch" if row["median_epochs"] == 1 else "epochs"
+        return f"{row['median_epochs']:g} {epochs}{steps} for {row['configuration']}"
+
+    quickest, slowest = time(timed.iloc[0]), time(timed.iloc[-1])
+    span = f"is {quickest}" if len(timed) == 1 else f"runs from {quickest} to {slowest}"
+    median = "" if results.finished["configuration"].is_unique else "median "
+    sentence = f"The {median}time until the largest angle stays under {outcomes.limit:g}° {span}."
+    if untimed := outcomes.configurations["reached"].count() - len(timed):
+        sentence += f" In {counted(untimed, 'other configuration')}, most seeds did not get there."
+    on_a_budget = results.finished.loc[outcomes.facts["budget_sets_rate"].eq(True), "configuration"]
+    if timed["configuration"].isin(on_a_budget).any():
+        sentence += (
+            " Where the schedule lowers the rate towards the last epoch, that time depends on the epochs allowed: "
+            "to compare times, use schedule=constant."
+        )
+    yield sentence
+
+
+def _rate_law(outcomes: Outcomes) -> Iterator[str]:
+    """Compare SGD's measured rates with the predicted ones."""
+    ratios = (outcomes.runs["rate_measured"] / outcomes.runs["rate_predicted"]).dropna()
+    if len(ratios):
+        yield (
+            f"In {counted(len(ratios), 'run')} of SGD, the largest angle's last fall was "
+            f"{_span(ratios, '.3f')} times as fast as the eigenvalues predict."
+        )
+
+
+def _beside_pcas_own_spread(results: Results) -> Iterator[str]:
+    """Give the angles a scale: how far PCA lies from itself on other rows."""
+    if metrics.HELD_OUT_MEAN_ANGLE not in results.metrics:
+        return
+    runs = results.finished.dropna(subset=metrics.HELD_OUT_MEAN_ANGLE)
+    nearer = (runs[MEAN_ANGLE] < runs[metrics.HELD_OUT_MEAN_ANGLE]) & (
+        runs[LARGEST_ANGLE] < runs[metrics.HELD_OUT_LARGEST_ANGLE]
+    )
+    yield (
+        f"For scale, PCA of the test rows lies {_span(runs[metrics.HELD_OUT_MEAN_ANGLE], '.3g')}° from PCA of the "
+        f"training rows in the mean angle, and {_span(runs[metrics.HELD_OUT_LARGEST_ANGLE], '.3g')}° in the largest. "
+        f"{nearer.sum():,} of {counted(len(runs), 'run')} came nearer than that in both."
+    )
+
+
+def _errors(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> Iterator[str]:
+    """Compare the errors with PCA's: the linear models' together, and the nonlinear ones' one by one."""
+    error = main_error(results)
+    floor = metrics.METRICS[error].floor
     means = summary[summary["n"] > 0].pivot(index="configuration", columns="metric", values="mean")
-    means = means[(means[PCA_TRAIN_ERROR] > 0) & (means[PCA_TEST_ERROR] > 0)]  # at k = rank, both errors are rounding
-    ratios = means[TEST_ERROR] / means[PCA_TEST_ERROR]
+    means = means[(means[metrics.PCA_TRAIN_ERROR] > 0) & (means[floor] > 0)]  # at k = rank, both errors are rounding
+    ratios = means[error] / means[floor]
     is_linear = means[MEAN_ANGLE].notna() if MEAN_ANGLE in means else pd.Series(False, means.index)
     if is_linear.any():
-        excess = 100 * (ratios[is_linear] - 1)
-        low, high = f"{excess.min():+z.2f}%", f"{excess.max():+z.2f}%"
-        span = low if low == high else f"{low} to {high}"
-        yield f"The linear models' test error differs from PCA's by {span}."
+        excess = _span(ratios[is_linear] - 1, "+z.2%")
+        yield f"The linear models' {title(error)} differs from PCA's by {excess}."
     nonlinear = ratios[~is_linear].sort_values()
     if len(nonlinear) > 4:
         nonlinear = nonlinear.iloc[[0, -1]]  # the best and the worst
+    intervals = summary[summary["metric"] == error].set_index("configuration")[["ci_low", "ci_high"]]
     for name, ratio in nonlinear.items():
-        verdict = _against_pca(ratio)
-        yield f"The nonlinear model ({name}) {verdict}: its test error is {100 * ratio:.3g}% of PCA's at the same k."
+        low, high = intervals.loc[name] / means.loc[name, floor]
+        claim = _against_pca(outcomes.by_name[name].name, low, high) if error == TEST_ERROR else ""
+        yield f"The nonlinear model ({name}) {claim}has {100 * ratio:.3g}% of PCA's {title(error)} at the same k."
 
 
-def _against_pca(ratio: float) -> str:
-    """Put a model's error, as a multiple of PCA's, into words."""
-    if ratio < 1 - NEXT_TO_NOTHING:
-        return "beats PCA"
-    if ratio <= 1 + NEXT_TO_NOTHING:
-        return "gains next to nothing over PCA"
-    return "gains nothing over PCA"
+def _against_pca(verdict: str, low: float, high: float) -> str:
+    """Word the interval of a model's test error, as multiples of PCA's. One seed has none, and claims nothing."""
+    if high < 1 - NEXT_TO_NOTHING:
+        return "beats PCA: it "
+    if verdict != "converged":
+        return f"is {verdict}, so it may yet do better. As trained, it "
+    if low > 1 + NEXT_TO_NOTHING:
+        return "does worse than PCA with these settings: it "
+    if low > 1 - NEXT_TO_NOTHING:
+        return "gains next to nothing over PCA with these settings: it "
+    return ""
 
 
-def _effects(contrasts: pd.DataFrame, metric: str) -> Iterator[str]:
-    """Say for each factor whether it changes the metric by more than the seeds do."""
-    quantity = _title_without_unit(metric)
-    unit = "°" if metric == MEAN_ANGLE else ""
-    tested = contrasts[contrasts["metric"] == metric].dropna(subset="p")
-    for factor, group in tested.groupby("factor", sort=False):
-        tried = counted(len(group), "contrast")
-        real = group[group["p_holm"] < SIGNIFICANT]
-        if real.empty:
-            yield f"These seeds cannot tell an effect of {factor} on the {quantity} from noise ({tried})."
-            continue
-        largest = real.loc[real["difference"].abs().idxmax()]
-        where = f" at {largest['given']}" if largest["given"] else ""
-        yield (
-            f"{factor} changes the {quantity} beyond seed noise in {len(real)} of {tried}. "
-            f"The largest is {largest['difference']:+.3g}{unit} "
-            f"(95% interval {largest['ci_low']:.3g} to {largest['ci_high']:.3g}), "
-            f"from {largest['a']} to {largest['b']}{where}."
-        )
+def _effects(rows: pd.DataFrame, factor: str) -> Iterator[str]:
+    """Say what a factor does, from its rows of `effects`, or that the seeds cannot tell."""
+    if factor == "k":  # that a larger k fits better is no news
+        rows = rows[~rows["metric"].isin([TEST_ERROR, TRAIN_ERROR])]
+    if rows["p"].isna().all():
+        return
+    real = rows[(rows["p_holm"] < SIGNIFICANT) & (rows["difference"].abs() > 1e-6 * rows["at_worst"].abs())]
+    winners: dict[str, set[str]] = defaultdict(set)
+    for metric in GAINS if real["metric"].isin(GAINS).any() else real["metric"][:1]:
+        told = _telling_rows(real[real["metric"] == metric])
+        winners[metric] = {row.best for row in told}
+        is_told_already = metric == LARGEST_ANGLE and winners[metric] <= winners[MEAN_ANGLE]
+        if told and not is_told_already:
+            yield " But ".join(_effect(row, first=row is told[0]) for row in told)
+
+    angles = rows[rows["metric"].isin([MEAN_ANGLE, LARGEST_ANGLE, metrics.GRASSMANN])]
+    if real.empty or (len(angles) and angles.index.intersection(real.index).empty):
+        sentence = f"These seeds cannot tell an effect of {factor}{' on the angles' if len(angles) else ''} from noise."
+        if (angles if len(angles) else rows)["p"].min() < 2 * SIGNIFICANT:
+            sentence += " It is a close call, which more seeds would settle."
+        yield sentence
+
+
+def _telling_rows(real: pd.DataFrame) -> list[Any]:
+    """Choose the whole grid if its runs mostly agree, or else its clearest part, and then any part that reverses it."""
+    rows = sorted(real.itertuples(), key=lambda row: (row.wins < 0.8 * row.pairs, row.given != "", row.p))
+    return rows[:1] + [row for row in rows if row.best == rows[0].worst][:1]
+
+
+def _effect(row: Any, first: bool) -> str:
+    where = f"{'At' if first else 'at'} {row.given}, " if row.given else ""
+    gain = GAINS.get(row.metric, "does better")
+    unit = "°" if title(row.metric).endswith("(°)") else ""
+    digits = 3 if pd.notna(row.ratio) else 3 + int(np.log10(max(1, abs(row.at_worst / row.difference))))
+    best, worst = (f"{value:.{digits}g}{unit}" for value in (row.at_best, row.at_worst))
+    return (
+        f"{where}{row.factor}={row.best} {gain} than {row.worst}, in {row.wins} of {counted(row.pairs, 'pair')}: "
+        f"the {_title_without_unit(row.metric)} is {best} against {worst}."
+    )
+
+
+def _companions(results: Results, factor: str) -> Iterator[str]:
+    """Say what else changes with a factor, since its effect is theirs too."""
+    keys = companions(results, factor)
+    if not keys:
+        return
+    by_level = {params[factor]: label(params, keys) for params in results.params.values() if factor in params}
+    if len(by_level) <= 3:
+        listed = ", and ".join(f"{factor}={level} comes with {settings}" for level, settings in by_level.items())
+    else:
+        listed = f"{' and '.join(keys)} changed with {factor}"
+    yield f"Here {listed}. Any effect of {factor} is that of all these together."
+
+
+def _chosen_rates(results: Results, outcomes: Outcomes) -> Iterator[str]:
+    """Say if SGD's rate differs between the configurations though no setting shows it."""
+    chose = [name for name, params in results.params.items() if params.get("optimizer.lr") == "null"]
+    rates = outcomes.facts.loc[results.finished["configuration"].isin(chose), "first_rate"]
+    if len(rates) and rates.max() > 1.01 * rates.min():
+        span = _span(rates, ".3g")
+        yield f"SGD's rate was chosen for each configuration, from {span}. To compare at one rate, set optimizer.lr."
 
 
 def _shares(shares: pd.DataFrame, metric: str) -> Iterator[str]:
@@ -120,24 +268,45 @@ def _shares(shares: pd.DataFrame, metric: str) -> Iterator[str]:
     sources = shares[shares["metric"] == metric]
     if len(sources) > 1:
         parts = ", ".join(f"{row.source} {row.share:.0%}" for row in sources.itertuples())
-        yield f"The variance of the {_title_without_unit(metric)} comes from: {parts}."
+        scale = "'s logarithm" if metrics.is_geometric(metric) else ""
+        yield f"The variance of the {_title_without_unit(metric)}{scale} comes from: {parts}."
 
 
-def _agreement(agreement: pd.DataFrame) -> Iterator[str]:
+def _axes(results: Results, outcomes: Outcomes) -> Iterator[str]:
+    """Say which configurations find the single axes. At k = 1, the subspace is the axis."""
+    runs = results.finished.join(outcomes.facts["worst_unit_deg"]).dropna(subset="worst_unit_deg").query("k > 1")
+    worst = runs.groupby("configuration", sort=False)["worst_unit_deg"].max()
+    found = worst[worst < outcomes.limit]
+    if len(found):
+        yield (
+            f"Every seed of {_named(found.index)} finds PCA's axes, in order and to within {found.max():.2g}°."
+            + (" No other configuration does." if len(found) < len(worst) else "")
+        )
+
+
+def _agreement(agreement: pd.DataFrame, limit: float) -> Iterator[str]:
     """Say in which configurations the seeds find the same subspace, and the same axes in it."""
-    same_subspace = agreement["subspace_deg"] < AGREE_DEG
-    same_axes = agreement["axes_deg"] < AGREE_DEG
+    same_subspace = agreement["subspace_max_deg"] < limit
+    same_axes = agreement["axes_max_deg"] < limit
     verdicts = np.select(
         [same_subspace & same_axes, same_subspace],
         ["agree on the subspace and the axes", "agree on the subspace but not the axes"],
         "disagree even on the subspace",
     )
-    parts = []
-    for verdict, group in agreement.groupby(verdicts):
-        which = "; ".join(group["configuration"]) if len(group) <= 3 else counted(len(group), "configuration")
-        parts.append(f"{verdict} for {which}")
+    parts = [f"{verdict} for {_named(group['configuration'])}" for verdict, group in agreement.groupby(verdicts)]
     if parts:
-        yield f"With {AGREE_DEG}° as the limit, seeds {', and '.join(parts)}."
+        yield f"With {limit:g}° as the limit for the largest angle between them, seeds {'. They '.join(parts)}."
+
+
+def _named(configurations: Sequence[str]) -> str:
+    """List a few configurations, or count many."""
+    return "; ".join(configurations) if len(configurations) <= 3 else counted(len(configurations), "configuration")
+
+
+def _span(values: pd.Series, style: str) -> str:
+    """Write "lowest to highest", or one number if those look the same."""
+    low, high = format(values.min(), style), format(values.max(), style)
+    return low if low == high else f"{low} to {high}"
 
 
 def _title_without_unit(metric: str) -> str:

@@ -7,12 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lae.checkpoint import Arrays
-from lae.metrics import AXIS_DISTANCE, GRASSMANN, LARGEST_ANGLE, MEAN_ANGLE, METRICS, TEST_ERROR
+from lae.metrics import AXIS_ANGLES, AXIS_DISTANCE, GRASSMANN, MEAN_ANGLE, METRICS
 from lae.tracking import names
 from multirun_analysis import figures
-from multirun_analysis.agreement import has_subspaces, unit_diagnostics
-from multirun_analysis.effects import main_metrics
+from multirun_analysis.agreement import has_subspaces, unit_diagnostics, with_subspace
 from multirun_analysis.figures.style import COLOURS, evenly, series_names
+from multirun_analysis.focus import main_error, main_metrics
+from multirun_analysis.rate_law import descent
 from multirun_analysis.results import Results
 from multirun_analysis.statistics import over_seeds, seed_names
 
@@ -24,14 +25,23 @@ TRAINING, FINAL, AXES, LEARNT = "Training", "Final results", "Axes", "What was l
 # By the figure's name, which is also its files' name.
 CAPTIONS = {
     "loss": (
-        "Mean squared error on the test rows. The first tenth of training may lie above the frame. "
-        "Here and below, errors, angles and distances are on logarithmic axes, lines are means over seeds, "
-        "and bands their 95% intervals, cut off at a tenth of the lowest seed."
+        "Mean squared error. The first tenth of training may lie above the frame. "
+        "Here and below, errors, angles and distances are on logarithmic axes, lines are means over seeds "
+        "(geometric ones for angles and distances), and bands their 95% intervals, "
+        "cut off at a tenth of the lowest seed."
     ),
     "angle": "The mean principal angle between the decoder's subspace and PCA's.",
     "distance": "The geodesic distance between the two subspaces, which the largest angles rule.",
     "decoder_angle_max_deg": "The largest principal angle. It stays high for as long as one direction is missing.",
-    "results": "Every seed is a dot, and a dash marks their mean.",
+    "axis_order": (
+        "Each principal axis's angle to the learnt subspace, for the first seed. "
+        "A dark band that reaches the right edge is a direction that was not found."
+    ),
+    "rate_law": (
+        "SGD's largest angle θ, for the first seed. Late in training, ln tan θ should fall at a rate for each step "
+        "that follows from the gap at k. The predicted line is shifted to meet the run."
+    ),
+    "results": "Every seed is a dot, and a dash marks their mean, which is geometric for angles and distances.",
     "spectrum": "All k final angles, ascending. A jump at the right is a few directions that were not found.",
     "encoder_decoder": (
         "A dot for each run; tied weights lie on the diagonal. The low-variance share is the part of the encoder's "
@@ -51,10 +61,10 @@ CAPTIONS = {
     ),
     "bases": "The first decoder units above PCA's axes. Plain training finds a mixture of the axes, not each one.",
     "projection": (
-        "Test rows by label. Codes of more than two units are shown in the plane where they spread most. "
-        "Nothing fixes their axes, so the picture may be PCA's turned or mirrored."
+        "Rows by label: the test rows, if there are any. Codes of more than two units are shown in the plane "
+        "where they spread most. Nothing fixes their axes, so the picture may be PCA's turned or mirrored."
     ),
-    "plane": "The test rows and their reconstructions.",
+    "plane": "Rows and their reconstructions: the test rows, if there are any.",
 }
 
 
@@ -77,16 +87,22 @@ def examples(results: Results) -> dict[str, str]:
 
     Each is the first seed of a configuration. They are evenly spread, and not picked for their results.
     """
-    firsts = results.finished.drop_duplicates("configuration")
+    return dict(evenly(list(first_seeds(results.finished).items()), MOST_EXAMPLES))
+
+
+def first_seeds(runs: pd.DataFrame) -> dict[str, str]:
+    """Return the id of each configuration's first run, by that run's name."""
+    firsts = runs.drop_duplicates("configuration")
     titles = firsts["configuration"] + " seed=" + seed_names(firsts)
-    return dict(evenly(list(zip(titles, firsts["run_id"], strict=True)), MOST_EXAMPLES))
+    return dict(zip(titles, firsts["run_id"], strict=True))
 
 
-def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) -> Iterator[Exhibit]:
+def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame, limit: float) -> Iterator[Exhibit]:
     """Draw each figure that these runs have the data for, in the report's order."""
     if results.finished.empty:
         return
     yield from _training(results, curves)
+    yield from _ways_to_the_subspace(results, limit)
     yield from _final_results(results)
     if has_subspaces(results):
         yield from _axes(results, curves, agreement)
@@ -96,7 +112,7 @@ def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) ->
 def _training(results: Results, curves: pd.DataFrame) -> Iterator[Exhibit]:
     """Draw the learning curves, each above its floor."""
     means = results.finished.groupby("configuration")[results.metrics].mean()
-    file_names = {TEST_ERROR: "loss", MEAN_ANGLE: "angle", GRASSMANN: "distance"}
+    file_names = {main_error(results): "loss", MEAN_ANGLE: "angle", GRASSMANN: "distance"}
     for declared in METRICS.values():
         if declared.each_epoch and declared.table == "summary":
             file_names.setdefault(declared.name, declared.name.replace("/", "_"))
@@ -106,17 +122,27 @@ def _training(results: Results, curves: pd.DataFrame) -> Iterator[Exhibit]:
             yield Exhibit(TRAINING, name, figures.bands(curves, results.configurations, metric, floors))
 
 
+def _ways_to_the_subspace(results: Results, limit: float) -> Iterator[Exhibit]:
+    """Draw the order in which some linear runs learnt the axes, and how fast SGD closed the last angle."""
+    firsts = first_seeds(with_subspace(results))
+    shown = evenly(list(firsts.items()), MOST_EXAMPLES)
+    histories = {name: results.arrays(run_id, names.HISTORY) for name, run_id in shown}
+    if angles := {name: history[AXIS_ANGLES] for name, history in _having(histories, AXIS_ANGLES).items()}:
+        yield Exhibit(TRAINING, "axis_order", figures.axis_order(angles, limit))
+    laws = [(name, law) for name, run_id in firsts.items() if (law := descent(results.evidence(run_id)))]
+    if laws:
+        yield Exhibit(TRAINING, "rate_law", figures.descents(dict(evenly(laws, MOST_EXAMPLES))))
+
+
 def _final_results(results: Results) -> Iterator[Exhibit]:
     """Draw where the runs ended, and the eigenvalues of their data."""
     runs = results.finished
     configurations = results.configurations
     factor = "k" if "k" in results.factors or not results.factors else results.factors[-1]
-    metrics = main_metrics(results)
-    if has_subspaces(results):
-        metrics.append(LARGEST_ANGLE)
+    metrics = [metric for metric in main_metrics(results) if metric != GRASSMANN]  # it looks like the largest angle
     yield Exhibit(FINAL, "results", figures.against_factor(runs, configurations, metrics, factor))
     if has_subspaces(results):
-        angles = over_seeds(results.final_angles, "index", ["angle_deg"])
+        angles = over_seeds(results.final_angles, "index", ["angle_deg"], geometric=True)
         figure = figures.bands(
             angles, configurations, "angle_deg", along="index", label="principal angle (°)", ceiling=90
         )
@@ -145,11 +171,13 @@ def _axes(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) -> It
     yield Exhibit(AXES, "axis_distance", figures.bands(curves, configurations, AXIS_DISTANCE))
 
     shown = evenly(list(results.final_angles["configuration"].unique()), MOST_UNIT_CURVES)
-    units = over_seeds(unit_diagnostics(results, shown), "unit", ["unit_angles_deg", "prefix_overlap"])
+    diagnostics = unit_diagnostics(results, shown)
+    units = over_seeds(diagnostics, "unit", ["unit_angles_deg"], geometric=True)
     figure = figures.bands(
         units, configurations, "unit_angles_deg", along="unit", label="angle to own axis (°)", ceiling=90
     )
     yield Exhibit(AXES, "unit_angles", figure)
+    units = over_seeds(diagnostics, "unit", ["prefix_overlap"])
     figure = figures.bands(units, configurations, "prefix_overlap", along="unit", label="overlap", log=False, ceiling=1)
     yield Exhibit(AXES, "prefix_overlap", figure)
 

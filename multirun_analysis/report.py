@@ -12,21 +12,25 @@ from typing import NamedTuple
 import jinja2
 import pandas as pd
 
+from lae.diagnosis.verdicts import LIMIT, Verdict
 from lae.disk import write_then_rename
-from lae.metrics import METRICS, TEST_ERROR, title
+from lae.metrics import METRICS, title
 from lae.text import abridged
 from lae.tracking import names
 from lae.tracking.store import Store, StoredRun
 from lae.tracking.summaries import Summary, publish
-from multirun_analysis import figures, formats, gallery
-from multirun_analysis.agreement import has_subspaces, missed_directions, seed_agreement
-from multirun_analysis.effects import contrasts, main_metrics, variance_shares
-from multirun_analysis.findings import SIGNIFICANT, findings
-from multirun_analysis.formats import number
-from multirun_analysis.results import Results
-from multirun_analysis.statistics import curves, seed_names, summarize
+from multirun_analysis import figures, formats, gallery, tables
+from multirun_analysis.agreement import has_subspaces, seed_agreement
+from multirun_analysis.cells import contrasts
+from multirun_analysis.effects import effects
+from multirun_analysis.findings import findings
+from multirun_analysis.focus import main_metrics
+from multirun_analysis.outcomes import Outcomes
+from multirun_analysis.results import Params, Results
+from multirun_analysis.statistics import curves, summarize
+from multirun_analysis.variance import variance_shares
 
-PUBLISHED_STATISTICS = ("mean", "std", "ci_low", "ci_high")
+PUBLISHED_STATISTICS = ("mean", "std", "centre", "ci_low", "ci_high")
 FIGURE_LIST = "figures/.written"  # so that a later report removes these figures, and none of the user's files
 
 
@@ -46,6 +50,8 @@ class Report:
     ----------
     results : Results
         From `load`.
+    limit : float
+        The largest angle, in degrees, that counts as learnt.
 
     Attributes
     ----------
@@ -55,8 +61,10 @@ class Report:
         The names of the sweeps.
     findings : list of str
         The sentences that open the report.
-    summary, curves, contrasts, shares, agreement : DataFrame
-        From `summarize`, `curves`, `contrasts`, `variance_shares` and `seed_agreement`.
+    runs, convergence : DataFrame
+        From `verdicts` and `convergence`.
+    summary, curves, effects, contrasts, shares, agreement : DataFrame
+        From `summarize`, `curves`, `effects`, `contrasts`, `variance_shares` and `seed_agreement`.
 
     Examples
     --------
@@ -66,15 +74,20 @@ class Report:
     '12 runs, of 4 configurations with 3 seeds: all finished.'
     """
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, limit: float = LIMIT) -> None:
         self.results = results
+        self._outcomes = Outcomes(results, limit)
+        self.runs = self._outcomes.runs
+        self.convergence = self._outcomes.configurations
         self.name = abridged(list(dict.fromkeys(sweep.name for sweep in results.sweeps)), 4)
         self.summary = summarize(results)
         self.curves = curves(results)
+        self.effects = effects(results)
+        self._by_part = effects(results, parts=True)
         self.contrasts = contrasts(results)
         self.shares = variance_shares(results)
         self.agreement = seed_agreement(results)
-        self.findings = findings(results, self.summary, self.contrasts, self.shares, self.agreement)
+        self.findings = findings(results, self._outcomes, self.summary, self._by_part, self.shares, self.agreement)
 
     @cached_property
     def overview(self) -> pd.DataFrame:
@@ -119,7 +132,7 @@ class Report:
         """
         files = {}
         sections = defaultdict(list)
-        for exhibit in gallery.exhibits(self.results, self.curves, self.agreement):
+        for exhibit in gallery.exhibits(self.results, self.curves, self.agreement, self._outcomes.limit):
             saved = figures.save(exhibit.figure)
             for extension, content in saved.items():
                 files[f"figures/{exhibit.name}.{extension}"] = content
@@ -128,7 +141,9 @@ class Report:
         caption = f"{self.name}: mean ± sample standard deviation over n seeds."
         texts = {
             "report.html": self._html(sections),
-            "runs.csv": formats.to_csv(self.results.runs),
+            "runs.csv": formats.to_csv(self.runs),
+            "convergence.csv": formats.to_csv(self.convergence),
+            "effects.csv": formats.to_csv(self.effects),
             "summary.csv": formats.to_csv(self.summary),
             "contrasts.csv": formats.to_csv(self.contrasts),
             "variance.csv": formats.to_csv(self.shares),
@@ -190,7 +205,7 @@ class Report:
         curves_of = dict(list(self.curves.groupby("configuration")))
         finished = self.summary[self.summary["n"] > 0]
         summaries = [
-            _summary_run(name, self.results.params[name], curves_of[name], final)
+            _summary_run(name, self.results.params[name], curves_of[name], final, self._outcomes.by_name[name])
             for name, final in finished.groupby("configuration", sort=False)
         ]
         # The page embeds the figures, so their files need not go along.
@@ -206,16 +221,19 @@ class Report:
         return environment.get_template("report.html.jinja").render(
             name=self.name,
             findings=self.findings,
+            limit=f"{self._outcomes.limit:g}",
+            verdicts=tables.verdicts(self._outcomes),
             overview=self.overview,
-            lost=_lost_table(results),
+            effects=tables.effects(self._by_part),
+            lost=tables.lost(results),
             sections=sections,
-            statistics={title(metric): _statistics_table(self.summary, metric) for metric in main_metrics(results)},
+            statistics={title(metric): tables.statistics(self.summary, metric) for metric in main_metrics(results)},
             contrasts={
-                title(metric): _contrasts_table(rows) for metric, rows in self.contrasts.groupby("metric", sort=False)
+                title(metric): tables.contrasts(rows) for metric, rows in self.contrasts.groupby("metric", sort=False)
             },
-            shares=_shares_table(self.shares),
+            shares=tables.shares(self.shares),
             axes=formats.overview(results, self.summary, _declared_for("axes")) if has_subspaces(results) else None,
-            missed=_missed_table(results),
+            missed=tables.missed(results),
             reconstructions={
                 name: _data_uri(results.file(run_id, names.PICTURE))
                 for name, run_id in gallery.examples(results).items()
@@ -229,69 +247,6 @@ class Report:
 def _declared_for(table: str) -> list[str]:
     """Return the metrics whose declarations put them in this table."""
     return [metric.name for metric in METRICS.values() if metric.table == table]
-
-
-def _lost_table(results: Results) -> pd.DataFrame:
-    """List the runs that did not finish, and why."""
-    lost = results.runs.assign(seed=seed_names(results.runs)).query("status != 'finished'")
-    return lost[["configuration", "seed", "status", "error"]]
-
-
-def _missed_table(results: Results) -> pd.DataFrame:
-    """List the runs that missed principal directions, with the first few of those as text."""
-    runs = missed_directions(results)
-    return runs.assign(missed=[abridged(list(map(str, directions)), 12) for directions in runs["missed"]])
-
-
-def _statistics_table(summary: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """Format one metric's statistics, with a row for each configuration."""
-    rows = summary[summary["metric"] == metric]
-    digits = 6 if metric == TEST_ERROR else 3  # errors near PCA's differ only in their later digits
-    text = rows.drop(columns="n").select_dtypes(float).map(number, digits=digits)
-    return pd.DataFrame(
-        {
-            "configuration": rows["configuration"],
-            "n": rows["n"],
-            "mean": text["mean"],
-            "std": rows["std"].map(lambda std: number(std, 2)),
-            "95% interval": _spans(text["ci_low"], text["ci_high"]),
-            "median": text["median"],
-            "interquartile mean": text["iqm"],
-            "range": _spans(text["min"], text["max"]),
-            "best": text["best"],
-            "its seed": rows["best_seed"],
-            "expected best of n": text["expected_best"],
-        }
-    )
-
-
-def _contrasts_table(rows: pd.DataFrame) -> pd.DataFrame:
-    """Format one metric's contrasts."""
-    text = rows[["difference", "ci_low", "ci_high", "p_holm", "probability_of_improvement"]].map(number, digits=3)
-    columns = {
-        "b − a": text["difference"],
-        "95% interval": _spans(text["ci_low"], text["ci_high"]),
-        "P(b better)": text["probability_of_improvement"],
-        "Holm's p": text["p_holm"],
-        "verdict": rows["p_holm"].map(_verdict),
-    }
-    return rows[["factor", "a", "b", "given", "n"]].assign(**columns)
-
-
-def _verdict(p_holm: float) -> str:
-    """Put a corrected p-value into words."""
-    if pd.isna(p_holm):
-        return ""
-    return "real" if p_holm < SIGNIFICANT else "could be noise"
-
-
-def _shares_table(shares: pd.DataFrame) -> pd.DataFrame:
-    """Format the shares of variance, with a row for each metric and a column for each source."""
-    rows = [
-        {"metric": title(metric)} | {row.source: f"{row.share:.1%}" for row in sources.itertuples()}
-        for metric, sources in shares.groupby("metric", sort=False)
-    ]
-    return pd.DataFrame(rows).fillna("")
 
 
 def _started(sweep: StoredRun) -> datetime:
@@ -319,7 +274,9 @@ def _shared_settings(results: Results) -> dict[str, str]:
     }
 
 
-def _summary_run(name: str, params: dict[str, str], by_epoch: pd.DataFrame, final: pd.DataFrame) -> Summary:
+def _summary_run(
+    name: str, params: dict[str, str], by_epoch: pd.DataFrame, final: pd.DataFrame, verdict: Verdict
+) -> Summary:
     """Turn one configuration's rows of `curves` and of `summarize` into a run for MLflow."""
     # A metric that is measured only once is logged at the last epoch.
     measured_once = final[~final["metric"].isin(by_epoch["metric"])]
@@ -330,7 +287,7 @@ def _summary_run(name: str, params: dict[str, str], by_epoch: pd.DataFrame, fina
         for metric, epoch, value in zip(rows["metric"], rows["epoch"], rows[statistic], strict=True)
         if pd.notna(value)
     ]
-    return Summary(name, params | {"seeds": str(final["n"].max())}, points)
+    return Summary(name, params | {"seeds": str(final["n"].max())}, points, names.verdict_tags(verdict))
 
 
 def _unmarked_findings(store: Store, sweep: StoredRun) -> list[str]:
@@ -342,11 +299,6 @@ def _unmarked_findings(store: Store, sweep: StoredRun) -> list[str]:
         return []
     page = store.read(sweep, "report.html").decode(errors="replace")
     return [formats.markdown_text(html.unescape(item)) for item in re.findall("<li>(.*?)</li>", page)]
-
-
-def _spans(lows: pd.Series, highs: pd.Series) -> list[str]:
-    """Join two columns of text as "low to high", and leave empty what is empty."""
-    return [f"{low} to {high}" if low else "" for low, high in zip(lows, highs, strict=True)]
 
 
 def _data_uri(png: bytes) -> str:

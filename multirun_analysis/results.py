@@ -1,6 +1,5 @@
 """The runs of some sweeps as tidy pandas tables."""
 
-import zipfile
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -8,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lae.checkpoint import Arrays, Progress, from_npz
-from lae.errors import LaeError
+from lae.checkpoint import Arrays, Progress
+from lae.diagnosis.evidence import Evidence
 from lae.metrics import DECODER_ANGLES
 from lae.tracking import names
 from lae.tracking.store import Store, StoredRun
@@ -153,10 +152,31 @@ class Results:
         >>> results.arrays(results.finished["run_id"].iloc[-1])["decoder"].shape
         (8, 2)
         """
-        try:
-            return from_npz(self.file(run_id, name))
-        except zipfile.BadZipFile as error:  # on a server, only the sizes were checked
-            raise LaeError(f"{name} of run {run_id} is damaged: delete that run, and repeat its sweep") from error
+        assert self.store
+        return self.store.arrays(self.stored[run_id], name)
+
+    def evidence(self, run_id: str) -> Evidence:
+        """Gather what a finished run is judged by.
+
+        Parameters
+        ----------
+        run_id : str
+            From the column `run_id` of `finished`.
+
+        Returns
+        -------
+        Evidence
+            Its settings, metrics, history and diagnostics, as `rate_law.descent` takes them.
+
+        Examples
+        --------
+        >>> from multirun_analysis import load
+        >>> results = load("demo")
+        >>> results.evidence(results.finished["run_id"].iloc[0]).steps_per_epoch
+        2
+        """
+        assert self.store
+        return self.store.evidence(self.stored[run_id])
 
     @property
     def history(self) -> pd.DataFrame:

@@ -21,7 +21,10 @@ BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 
 
 def run_job(config: DictConfig) -> float | None:
-    """A single run, or one job of a stock sweeper or launcher. Returns its test error, or nothing in a dry run."""
+    """A single run, or one job of a stock sweeper or launcher.
+
+    Returns its test error, or its training error if it has no test rows. A dry run returns nothing.
+    """
     if config.cases:
         raise LaeError(NEEDS_OUR_SWEEPER)
     hydra = HydraConfig.get()
@@ -34,7 +37,10 @@ def run_job(config: DictConfig) -> float | None:
         outcomes = launch(request, launch_id, inline=True)
     else:
         outcomes = launch(grid.request(jobs, hydra, hydra.overrides.task, multirun=False))
-    return outcomes[0].metrics[metrics.TEST_ERROR] if outcomes else None
+    if not outcomes:
+        return None
+    results = outcomes[0].metrics
+    return results.get(metrics.TEST_ERROR, results[metrics.TRAIN_ERROR])
 
 
 def run_grid(context: HydraContext, task: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:

@@ -29,12 +29,23 @@ class Dataset:
     """Training and test rows with their PCA. All of it is in the model's units: see `Scaling`."""
 
     train: Rows
-    test: Rows
+    test: Rows  # there may be none
     mean: np.ndarray  # of the training rows
-    moments: dict[str, Moments]  # of "train" and "test"; empty for wide data
+    moments: dict[str, Moments]  # of each of the `parts`; empty for wide data
     pca: Pca
     test_error_by_k: np.ndarray  # PCA's squared error for a test row, on average, at k = 0, 1, ...
+    held_out_axes: np.ndarray  # (d, up to the largest k), of the test rows' own PCA
     notes: tuple[str, ...]
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The names of the sets of rows that there are."""
+        return ("train", "test") if len(self.test) else ("train",)
+
+    @property
+    def shown(self) -> Rows:
+        """The rows for pictures: the test rows, if there are any."""
+        return self.test if len(self.test) else self.train
 
     @property
     def unit(self) -> float:
@@ -57,7 +68,8 @@ class Dataset:
     def nbytes(self) -> int:
         """Roughly the memory that it takes beyond its source."""
         covariances = [moments.covariance for moments in self.moments.values()]
-        return sum(array.nbytes for array in (self.pca.axes, self.train.positions, self.test.positions, *covariances))
+        arrays = self.pca.axes, self.held_out_axes, self.train.positions, self.test.positions, *covariances
+        return sum(array.nbytes for array in arrays)
 
     @cached_property
     def longest_row(self) -> float:
@@ -84,25 +96,14 @@ def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest
     train = Rows(source, train_positions, scaling)
     test = Rows(source, test_positions, scaling)
     centring = replace(scaling, offset=mean)
-    centred_train = replace(train, scaling=centring)
-    centred_test = replace(test, scaling=centring)
+    centred = {"train": replace(train, scaling=centring), "test": replace(test, scaling=centring)}
 
-    # `energy` is a centred test row's mean squared length, and `along_axes` the part of it along each principal axis.
-    if d > n:
-        moments = {}
-        reference = from_gram(centred_train.column_blocks, largest_k)
-        energy = 0.0
-        along_axes = np.zeros(reference.axes.shape[1])
-        for block in centred_test.row_blocks():
-            energy += float(np.vdot(block, block)) / len(test)
-            along_axes += ((block @ reference.axes) ** 2).sum(axis=0) / len(test)
-    else:
-        centred = {"train": _moments(centred_train), "test": _moments(centred_test)}
-        moments = {part: replace(centred[part], mean=centred[part].mean + scaled_mean) for part in centred}
+    about_mean = {part: _moments(rows) for part, rows in centred.items() if len(rows) and d <= n}
+    moments = {part: replace(found, mean=found.mean + scaled_mean) for part, found in about_mean.items()}
+    if moments:
         reference = from_covariance(moments["train"].covariance)
-        scatter = centred["test"].covariance + np.outer(centred["test"].mean, centred["test"].mean)
-        energy = np.trace(scatter)
-        along_axes = (reference.axes * (scatter @ reference.axes)).sum(axis=0)
+    else:
+        reference = from_gram(centred["train"].column_blocks, largest_k)
 
     oddities = _note_on_huge_test_values(test) if how.standardize else _note_on_dominant_feature(source, variance)
     return Dataset(
@@ -111,9 +112,36 @@ def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest
         scaled_mean,
         moments,
         reference,
-        test_error_by_k=energy - np.cumsum([0, *along_axes]),
+        test_error_by_k=_errors_by_k(centred["test"], about_mean.get("test"), reference.axes),
+        held_out_axes=_own_axes(test, moments.get("test"), largest_k),
         notes=source.notes + oddities + _note_on_divisor(scaling),
     )
+
+
+def _errors_by_k(centred: Rows, moments: Moments | None, axes: np.ndarray) -> np.ndarray:
+    """The rows' mean squared distance from the span of the first 0, 1, ... axes."""
+    if moments:
+        scatter = moments.covariance + np.outer(moments.mean, moments.mean)
+        squared_length = np.trace(scatter)
+        along_axes = (axes * (scatter @ axes)).sum(axis=0)
+    else:
+        squared_length = 0.0
+        along_axes = np.zeros(axes.shape[1])
+        for block in centred.row_blocks():
+            squared_length += float(np.vdot(block, block)) / len(centred)
+            along_axes += ((block @ axes) ** 2).sum(axis=0) / len(centred)
+    return squared_length - np.cumsum([0, *along_axes])
+
+
+def _own_axes(rows: Rows, moments: Moments | None, count: int) -> np.ndarray:
+    """The first `count` axes of these rows' own PCA, or as many as they have."""
+    if len(rows) < 2:
+        return np.empty((rows.features, 0))
+    if moments and rows.features <= len(rows):
+        return from_covariance(moments.covariance).axes[:, :count].copy()
+    rows = rows.sample(MAX_SMALLER_SIDE // 4)  # a Gram matrix of more would cost more than the training rows' PCA
+    mean, _ = mean_and_variance(rows.source, rows.positions)
+    return from_gram(replace(rows, scaling=replace(rows.scaling, offset=mean)).column_blocks, count).axes
 
 
 def _require_room_for_pca(n: int, d: int, largest_k: int) -> None:
@@ -158,6 +186,8 @@ def _note_on_dominant_feature(source: Source, variance: np.ndarray) -> tuple[str
 
 
 def _note_on_huge_test_values(test: Rows) -> tuple[str, ...]:
+    if not len(test):
+        return ()
     peaks = np.max([np.abs(block).max(axis=0) for block in test.row_blocks()], axis=0) * test.scaling.unit
     worst = np.argsort(-peaks, kind="stable")[: (peaks > 100).sum()]
     if not len(worst):

@@ -19,21 +19,23 @@ from lae.errors import LaeError
 class Split:
     """An option of the `split` group."""
 
-    method: Literal["stratified", "official", "random"]
+    method: Literal["stratified", "official", "random", "all"]
     subset: bool = False  # start from the study's 10,000 rows
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     train_rows: Annotated[int, Field(ge=2)] | None = None  # keep only this many
 
     def __post_init__(self) -> None:
-        if self.method != "official" and (self.seed is None or self.test_fraction is None):
+        if self.method in ("stratified", "random") and (self.seed is None or self.test_fraction is None):
             raise ValueError("a random split needs a seed and a test_fraction")
 
     def cut(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training rows and of the test rows."""
         n = len(source.values)
         test_count = math.ceil((self.test_fraction or 0) * n)
-        if self.method == "official":
+        if self.method == "all":
+            train, test = np.split(np.arange(n), [n])
+        elif self.method == "official":
             if not source.official_train_rows:
                 raise LaeError("this dataset has no official split: use split=holdout")
             train, test = np.split(np.arange(n), [source.official_train_rows])

@@ -49,7 +49,8 @@ def pca_scores(data: Dataset, k: int) -> np.ndarray:
 
 def held_out_scores(codec: Codec, data: Dataset) -> np.ndarray:
     """The two anomaly scores of the test rows, (n, 2)."""
-    return np.concatenate([codec.scores(block) for block in data.test.sample(CALIBRATION_ROWS).row_blocks()])
+    blocks = data.test.sample(CALIBRATION_ROWS).row_blocks()
+    return np.concatenate([np.empty((0, 2)), *map(codec.scores, blocks)])
 
 
 def accuracy(data: Dataset, encode: Callable[[np.ndarray], np.ndarray]) -> float:

@@ -75,6 +75,7 @@ def _diagnostics(run: Snapshot, codec: Codec) -> Arrays:
     arrays = {
         "eigenvalues": run.data.pca.eigenvalues * unit_squared,
         "code_covariance": codec.code_covariance * unit_squared,
+        "train_rows": np.array(len(run.data.train)),
     }
     if not run.has_subspace:
         return arrays

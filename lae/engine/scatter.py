@@ -14,8 +14,8 @@ SMALLEST_CLASS = 5  # a rarer label could point to one person
 
 
 def points(data: Dataset, codecs: dict[str, Codec]) -> dict[str, np.ndarray]:
-    """Some test rows: their codes in two dimensions if they have classes, and planar data with its reconstruction."""
-    rows = data.test.sample(PLOTTED_ROWS)
+    """Some rows: their codes in two dimensions if they have classes, and planar data with its reconstruction."""
+    rows = data.shown.sample(PLOTTED_ROWS)
     arrays = {}
     classes = _classes(rows)
     if classes is not None:

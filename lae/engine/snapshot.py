@@ -54,12 +54,13 @@ class Snapshot:
         if each_epoch and self.has_subspace:
             values[metrics.DECODER_ANGLES] = np.degrees(self.decoder_angles)
             values[metrics.ENCODER_ANGLES] = np.degrees(self.encoder_angles)
+            values[metrics.AXIS_ANGLES] = np.degrees(axes.angles_to_span(self.reference, self._decoder_basis))
         return values
 
     @cached_property
     def errors(self) -> dict[str, float]:
-        """The mean squared error per feature over the "train" and the "test" rows, in the data's units."""
-        return {part: self._error(part) for part in ("train", "test")}
+        """The mean squared error per feature over each of the data's parts, in the data's units."""
+        return {part: self._error(part) for part in self.data.parts}
 
     @torch.no_grad()
     def _error(self, part: str) -> float:
@@ -95,9 +96,13 @@ class Snapshot:
         return self._units[1]
 
     @cached_property
+    def _decoder_basis(self) -> np.ndarray:
+        return orthonormal_basis(self.decoder)
+
+    @cached_property
     def decoder_angles(self) -> np.ndarray:
         """(k,), between the decoder's subspace and PCA's."""
-        return angles_between_bases(self.reference, orthonormal_basis(self.decoder), self.spec.k)
+        return angles_between_bases(self.reference, self._decoder_basis, self.spec.k)
 
     @cached_property
     def encoder_angles(self) -> np.ndarray:
@@ -112,6 +117,14 @@ class Snapshot:
         if self.spec.architecture.has_bias or self.spec.preprocess.center:
             return None
         return principal_angles(self.data.uncentred_pca.axes[:, : self.spec.k], self.reference)
+
+    @cached_property
+    def held_out_angles(self) -> np.ndarray | None:
+        """Between PCA's subspace and that of the test rows' own PCA, if those span k dimensions."""
+        held_out = self.data.held_out_axes[:, : self.spec.k]
+        if held_out.shape[1] < self.spec.k:
+            return None
+        return angles_between_bases(self.reference, held_out, self.spec.k)
 
     def low_variance_share(self, units: np.ndarray) -> float | None:
         """The share of the squared weights in the directions that hold the last 1% of the variance."""

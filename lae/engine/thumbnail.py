@@ -1,4 +1,4 @@
-"""A run's small picture: test rows on top, the model's reconstructions below them, and PCA's at the bottom."""
+"""A run's small picture: rows of data on top, the model's reconstructions below them, and PCA's at the bottom."""
 
 import io
 
@@ -13,11 +13,11 @@ TILE = 56  # pixels
 
 def reconstructions(data: Dataset, codecs: list[Codec]) -> bytes:
     """A PNG file, with a line of tiles for the rows and one for each codec."""
-    rows = data.test.take(slice(10))
-    shape = data.test.source.image_shape
+    rows = data.shown.take(slice(10))
+    shape = data.shown.source.image_shape
     versions = np.array([rows, *(codec.decode(codec.encode(rows)) for codec in codecs)])
     if shape:
-        versions = data.test.scaling.undo(versions)
+        versions = data.shown.scaling.undo(versions)
     low, high = versions[0].min(), versions[0].max()
     shades = np.round(255 * np.clip((versions - low) / ((high - low) or 1), 0, 1)).astype(np.uint8)
     sheet = Image.new("RGB" if len(shape) == 3 else "L", (TILE * len(rows), TILE * len(versions)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lae.checkpoint import Progress
+from lae.diagnosis.verdicts import Verdict
 from lae.runner.packing import Member, Pack
 from lae.runner.plan import Run
 
@@ -47,6 +48,7 @@ class Ended:
     status: Literal["finished", "diverged", "failed", "stopped"]
     error: str
     metrics: Mapping[str, float]  # the last value of each, if it finished
+    verdict: Verdict | None = None  # if it finished
     reused: bool = False  # whether it ended in an earlier sweep
 
 

@@ -16,6 +16,7 @@ from lae.data.files import File
 from lae.data.recipe import Recipe, read
 from lae.data.source import Reader, Source
 from lae.data.splits import Split
+from lae.data.synthetic import Spectrum
 from lae.errors import LaeError
 from lae.memory import require_memory
 from lae.runner.identity import identify
@@ -86,7 +87,10 @@ def _recipes(specs: Sequence[RunSpec], rows: Any) -> dict[Hashable, Recipe]:
     kept_bytes = 0
     for key, group in users.items():
         reader, split, preprocess, sizes = key
-        recipe = Recipe.of(read_once(reader, split.subset), split, preprocess, sizes, max(spec.k for spec in group))
+        source = read_once(reader, split.subset)
+        if isinstance(reader, Spectrum):  # its rows depend on which of them train
+            source = reader.read(train=split.cut(source)[0])
+        recipe = Recipe.of(source, split, preprocess, sizes, max(spec.k for spec in group))
         keep = kept_bytes < KEPT_BYTES or type(split) is not Split  # a user's split is cut here alone
         # Another seed of a split that has passed is checked when its runs start.
         kind = reader, preprocess, recipe.train_rows, recipe.largest_k
@@ -117,6 +121,8 @@ def _check(spec: RunSpec, data: Dataset) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _check_downstream(data: Dataset) -> None:
+    if not len(data.test):
+        raise LaeError("downstream=true scores a classifier on the test rows, and this split leaves none")
     classes = 0 if data.train.labels is None else len(np.unique(data.train.labels))
     most = min(1000, len(data.train) // 2)
     if not 2 <= classes <= most:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from lae.checkpoint import Progress
 from lae.config.spec import RunSpec, Settings
+from lae.diagnosis.evidence import Evidence
+from lae.diagnosis.verdicts import Verdict, judge, over_seeds
 from lae.errors import LaeError
 from lae.runner import packing
 from lae.runner.checkpoint_folder import Checkpoints
@@ -253,18 +255,21 @@ class Runner:
             self._events.append(Waiting())
             return
         run, progress = news
-        run_id = self._recorder.record(run.planned, run.spec.as_config(), progress)
+        results = progress.results()
+        verdict = judge(Evidence(run.spec.params, results, progress.arrays)) if results else None
+        run_id = self._recorder.record(run.planned, run.spec.as_config(), progress, _tags(verdict))
         self._events.append(Advanced(run, progress))
         if progress.status != "unfinished":
-            self._end(Ended(run, run_id, progress.status, progress.error, progress.results()))
+            self._end(Ended(run, run_id, progress.status, progress.error, results, verdict))
 
     def _reuse(self, run: Run, stored: "StoredRun") -> None:
         assert self._recorder
         if run in self.outcomes:
             return
-        self._recorder.include(stored)
-        if stored.outcome == "finished":
-            self._end(Ended(run, stored.id, "finished", "", stored.metrics, reused=True))
+        verdict = judge(self._recorder.store.evidence(stored)) if stored.outcome == "finished" else None
+        self._recorder.include(stored, _tags(verdict))
+        if verdict:
+            self._end(Ended(run, stored.id, "finished", "", stored.metrics, verdict, reused=True))
         else:
             self._end(Ended(run, stored.id, "diverged", stored.tags.get(names.ERROR, ""), {}, reused=True))
 
@@ -275,3 +280,7 @@ class Runner:
             self._checkpoints.discard(outcome.run)
         if outcome.status in ("diverged", "failed") and not outcome.reused:
             self._has_new_failure = True
+
+
+def _tags(verdict: Verdict | None) -> dict[str, str]:
+    return names.verdict_tags(over_seeds([verdict])) if verdict else {}

@@ -3,6 +3,7 @@
 from urllib.parse import quote, urlencode
 
 from lae import checkpoint
+from lae.diagnosis.verdicts import Verdict
 
 FORMAT_VERSION = 1
 
@@ -20,6 +21,9 @@ LAUNCH = "lae.launch"
 DIGEST = "lae.digest"
 RERUN = "lae.rerun"
 SIZES = "lae.sizes"
+VERDICT = "lae.verdict"
+CAUSE = "lae.cause"
+REMEDY = "lae.remedy"
 WRITTEN = "lae.written"
 VERSION = "lae.version."
 PARENT = "mlflow.parentRunId"
@@ -27,10 +31,16 @@ DESCRIPTION = "mlflow.note.content"
 USER = "mlflow.user"
 
 CONFIG = "config.yaml"
-HISTORY = "history.npz"
+HISTORY = checkpoint.HISTORY
 MODEL, DIAGNOSTICS, PICTURE = checkpoint.MODEL, checkpoint.DIAGNOSTICS, checkpoint.PICTURE
 RUN_FILES = (CONFIG, HISTORY, MODEL, DIAGNOSTICS, PICTURE)  # of a finished run
 PLANS = "plans"
+
+
+def verdict_tags(verdict: Verdict) -> dict[str, str]:
+    """A verdict as the tags of a training run or of a summary run."""
+    tags = {VERDICT: verdict.name, CAUSE: verdict.cause, REMEDY: verdict.remedy.overrides}
+    return {key: value for key, value in tags.items() if value}
 
 
 def member(sweep_id: str) -> str:

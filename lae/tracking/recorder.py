@@ -78,15 +78,16 @@ class Recorder:
     def _child_tags(self) -> dict[str, str]:
         return {names.OWNER: self._owner.tag, names.PARENT: self.sweep.id, names.member(self.sweep.id): "true"}
 
-    def include(self, reused: StoredRun) -> None:
-        """Make a run of an earlier sweep a member of this one too."""
+    def include(self, reused: StoredRun, tags: Mapping[str, str]) -> None:
+        """Make a run of an earlier sweep a member of this one too, and give it the `tags`."""
+        changed = {key: value for key, value in tags.items() if reused.tags.get(key) != value}
         with contextlib.suppress(DeletedError):  # a report then counts it as missing
-            self.store.log(reused, tags={names.member(self.sweep.id): "true"})
+            self.store.log(reused, tags={names.member(self.sweep.id): "true", **changed})
 
-    def record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> str:
+    def record(self, planned: Planned, config: dict[str, Any], progress: Progress, tags: Mapping[str, str]) -> str:
         """Log what the store lacks, and return the run's id. A run that was deleted meanwhile is recorded anew."""
         try:
-            return self._record(planned, config, progress)
+            return self._record(planned, config, progress, dict(tags))
         except DeletedError:
             del self._open[planned.identity]
             self._logged.pop(planned.identity, None)
@@ -95,9 +96,9 @@ class Recorder:
         except DeletedError as error:
             raise LaeError("this sweep was deleted in MLflow") from error
         self._say(f"{planned.name} was deleted in MLflow while it trained, and goes on as a new run.")
-        return self._record(planned, config, progress)
+        return self._record(planned, config, progress, dict(tags))
 
-    def _record(self, planned: Planned, config: dict[str, Any], progress: Progress) -> str:
+    def _record(self, planned: Planned, config: dict[str, Any], progress: Progress, tags: dict[str, str]) -> str:
         """The status comes last, so a FINISHED run is whole."""
         store = self.store
         identity = planned.identity
@@ -107,7 +108,8 @@ class Recorder:
             files[names.CONFIG] = yaml.safe_dump(config, sort_keys=False).encode()
         if ended:
             files |= progress.files | {names.HISTORY: to_npz(progress.history)}
-        tags = {names.FAILURE: progress.status, names.ERROR: progress.error} if progress.error else {}
+        if progress.error:
+            tags |= {names.FAILURE: progress.status, names.ERROR: progress.error}
         if progress.status == "finished":
             tags[names.SIZES] = json.dumps({name: len(content) for name, content in files.items()})
 

@@ -6,6 +6,7 @@ import re
 import sqlite3
 import tempfile
 import time
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.rest_utils import http_request
 
+from lae.checkpoint import Arrays, from_npz
+from lae.diagnosis.evidence import Evidence
 from lae.disk import write_durably
 from lae.errors import LaeError, cause
 from lae.passwords import without_passwords
@@ -233,6 +236,17 @@ class Store:
                 return (folder / name).read_bytes()
             with tempfile.TemporaryDirectory() as staging:
                 return Path(self._repository(run).download_artifacts(name, staging)).read_bytes()
+
+    def arrays(self, run: StoredRun, name: str) -> Arrays:
+        """The content of one of a finished run's .npz files."""
+        try:
+            return from_npz(self.read(run, name))
+        except zipfile.BadZipFile as error:  # on a server, only the sizes were checked
+            raise LaeError(f"{name} of run {run.id} is damaged: delete that run, and repeat its sweep") from error
+
+    def evidence(self, run: StoredRun) -> Evidence:
+        """What there is to judge a finished run by."""
+        return Evidence(run.params, run.metrics, functools.partial(self.arrays, run))
 
     def sizes(self, run: StoredRun, within: str = "") -> dict[str, int | None]:
         """The size of each file in one of the run's folders, by its name. A server may not tell."""

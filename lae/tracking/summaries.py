@@ -16,6 +16,7 @@ class Summary:
     name: str
     params: dict[str, str]
     points: list[Point]
+    tags: dict[str, str]
 
     @property
     def digest(self) -> str:
@@ -37,7 +38,7 @@ def publish(
             if old.status != "FINISHED" or not wanted.pop(old.tags[names.DIGEST], None):
                 store.delete(old)
         for digest, summary in wanted.items():
-            tags = {names.PARENT: sweep.id, names.DIGEST: digest}
+            tags = {names.PARENT: sweep.id, names.DIGEST: digest, **summary.tags}
             run = store.create(sweep.experiment_id, "summary", f"summary {summary.name}", tags)
             store.log(run, summary.points, summary.params)
             store.set_status(run, "FINISHED")

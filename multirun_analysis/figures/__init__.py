@@ -1,6 +1,7 @@
 """Each function takes estimates or arrays, and returns a Matplotlib figure."""
 
 from multirun_analysis.figures.comparisons import against_factor, agreement, eigenspectrum, encoder_against_decoder
+from multirun_analysis.figures.learning import axis_order, descents
 from multirun_analysis.figures.lines import bands
 from multirun_analysis.figures.pictures import bases, code_covariances, planes, projections
 from multirun_analysis.figures.style import save
@@ -8,9 +9,11 @@ from multirun_analysis.figures.style import save
 __all__ = [
     "against_factor",
     "agreement",
+    "axis_order",
     "bands",
     "bases",
     "code_covariances",
+    "descents",
     "eigenspectrum",
     "encoder_against_decoder",
     "planes",

@@ -14,9 +14,11 @@ from lae.metrics import (
     MEAN_ANGLE,
     METRICS,
     higher_is_better,
+    is_geometric,
     title,
 )
 from multirun_analysis.figures import style
+from multirun_analysis.statistics import on_scale
 
 MOST_GAP_LABELS = 8
 MOST_AGREEMENT_ROWS = 24
@@ -24,7 +26,7 @@ MOST_AGREEMENT_ROWS = 24
 
 @style.styled
 def against_factor(runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Sequence[str], factor: str) -> Figure:
-    """Plot final metrics against one factor, with a dot for each run and a dash for each mean over seeds.
+    """Plot final metrics against one factor, with a dot for each run and a dash for each centre over seeds.
 
     Parameters
     ----------
@@ -67,7 +69,9 @@ def against_factor(runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Se
         for name, group in runs.dropna(subset=metric).groupby("series", sort=False):
             look = looks[name]
             axes.plot(group["place"] + shifts[name], group[metric], **look, linewidth=0, markersize=3.5, alpha=0.65)
-            means = group.groupby("place")[metric].mean()
+            means = on_scale(group[metric], metric).groupby(group["place"]).mean()
+            if is_geometric(metric):
+                means = np.exp(means)
             mean_look: style.Look = look | {"marker": "_", "label": None}
             axes.plot(means.index + shifts[name], means, **mean_look, linewidth=line_width, markersize=11)
         _mark_floors(axes, runs, metric)
@@ -205,7 +209,7 @@ def eigenspectrum(spectra: Mapping[str, tuple[np.ndarray, pd.DataFrame]]) -> Fig
 
 @style.styled
 def agreement(table: pd.DataFrame) -> Figure:
-    """Plot the angle between two seeds' subspaces beside that between their units.
+    """Plot the largest angle between two seeds' subspaces beside that between their units.
 
     Parameters
     ----------
@@ -226,14 +230,14 @@ def agreement(table: pd.DataFrame) -> Figure:
     """
     shown = table.iloc[style.evenly(range(len(table)), MOST_AGREEMENT_ROWS)]
     rows = np.arange(len(shown))
-    angles = shown[["subspace_deg", "axes_deg"]].clip(lower=1e-7)  # a logarithmic axis has no 0
+    angles = shown[["subspace_max_deg", "axes_max_deg"]].clip(lower=1e-7)  # a logarithmic axis has no 0
     figure = Figure((9, 1.2 + 0.3 * len(shown)), layout="constrained")
     axes = figure.add_subplot()
-    axes.hlines(rows, angles["subspace_deg"], angles["axes_deg"], color=style.GREY, zorder=1)
-    axes.plot(angles["subspace_deg"], rows, "o", color=style.COLOURS[0], label="between their subspaces")
-    axes.plot(angles["axes_deg"], rows, "D", color=style.COLOURS[1], label="between their axes, unit by unit")
+    axes.hlines(rows, angles["subspace_max_deg"], angles["axes_max_deg"], color=style.GREY, zorder=1)
+    axes.plot(angles["subspace_max_deg"], rows, "o", color=style.COLOURS[0], label="between their subspaces")
+    axes.plot(angles["axes_max_deg"], rows, "D", color=style.COLOURS[1], label="between their axes, unit by unit")
     axes.set_yticks(rows, [style.wrapped(name, 60) for name in shown["configuration"]])
-    axes.set(xlabel="mean angle between two seeds (°)", ylim=(len(shown) - 0.5, -0.5))
+    axes.set(xlabel="largest angle between two seeds (°)", ylim=(len(shown) - 0.5, -0.5))
     if len(shown) < len(table):
         axes.set_title(f"{len(shown)} of {len(table)} configurations")
     style.logarithmic(axes, "x")

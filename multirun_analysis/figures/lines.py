@@ -1,4 +1,4 @@
-"""Means over seeds as lines, with their intervals as bands."""
+"""Centres over seeds as lines, with their intervals as bands."""
 
 import numpy as np
 import pandas as pd
@@ -7,16 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lae.errors import LaeError
-from lae.metrics import METRICS, TEST_ERROR, TRAIN_ERROR, title
+from lae.metrics import TEST_ERROR, TRAIN_ERROR, title
 from multirun_analysis.figures import style
 
 PANELS_IN_A_ROW = 4
 
 
-def drawn_interval(estimates: pd.DataFrame, metric: str, ceiling: float = np.inf) -> tuple[pd.Series, pd.Series]:
-    """Cut the intervals to the values that the metric can take, and short of 0, which a logarithmic axis lacks."""
-    if metric in METRICS:
-        ceiling = min(ceiling, METRICS[metric].ceiling)
+def drawn_interval(estimates: pd.DataFrame, ceiling: float = np.inf) -> tuple[pd.Series, pd.Series]:
+    """Cut the intervals at the ceiling, and at a tenth of the lowest seed, so that they do not flatten the lines."""
     low = np.maximum(estimates["ci_low"], estimates["min"] / 10)
     high = estimates["ci_high"].clip(upper=ceiling)
     return low, high
@@ -40,7 +38,7 @@ def bands(
     log: bool = True,
     ceiling: float = np.inf,
 ) -> Figure:
-    """Draw each configuration's mean over seeds as a line, in a band that is its 95% interval.
+    """Draw each configuration's centre over seeds as a line, in a band that is its 95% interval.
 
     Parameters
     ----------
@@ -59,7 +57,7 @@ def bands(
     log : bool
         Whether the vertical axis is logarithmic, where the values allow that.
     ceiling : float
-        The bands are cut off here, or at the metric's declared ceiling if that is lower.
+        The bands are cut off here.
 
     Returns
     -------
@@ -90,16 +88,16 @@ def bands(
         for name, line in zip(family.index, family_lines, strict=True):
             look = looks[name]
             marker_size = 5 if len(line) == 1 else 0  # a line of one point would not show
-            axes.plot(line[along], line["mean"], **look, linewidth=1.3, markersize=marker_size)
+            axes.plot(line[along], line["centre"], **look, linewidth=1.3, markersize=marker_size)
             if look["color"] != style.GREY:
-                low, high = drawn_interval(line, metric, ceiling)
+                low, high = drawn_interval(line, ceiling)
                 axes.fill_between(line[along], low, high, color=look["color"], alpha=opacity, lw=0)
         family_floors = _distinct_floors(floors, family)
         for floor in family_floors:
             axes.axhline(floor, **style.FLOOR, label=style.floor_label(metric))
         if metric in (TRAIN_ERROR, TEST_ERROR):
             _zoom_past_the_start(axes, family_lines, family_floors)
-        if log and min(line["mean"].max() for line in family_lines) > 0:
+        if log and min(line["centre"].max() for line in family_lines) > 0:
             style.logarithmic(axes)
         axes.set(title=style.wrapped(f"{factor}={level}") if factor else "", xlabel=along)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -116,7 +114,7 @@ def _looks_by_configuration(
 ) -> dict[str, style.Look]:
     """Give one look to the configurations that differ only in the panels' factor."""
     series = style.series_names(configurations, factor)
-    finals = pd.Series({name: line["mean"].iloc[-1] for name, line in lines.items()})
+    finals = pd.Series({name: line["centre"].iloc[-1] for name, line in lines.items()})
     # Panels differ in scale, so a line is scored by its rank within its panel.
     scores = finals.groupby(configurations[factor]).rank() if factor else finals
     looks = style.looks(series, scores)
@@ -132,7 +130,7 @@ def _distinct_floors(floors: pd.Series | None, family: pd.DataFrame) -> list[flo
 
 def _zoom_past_the_start(axes: Axes, lines: list[pd.DataFrame], floors: list[float]) -> None:
     """Fit the vertical axis to all but the first tenth of training, whose fall would flatten all that follows."""
-    tails = [line["mean"].iloc[len(line) // 10 :] for line in lines]
+    tails = [line["centre"].iloc[len(line) // 10 :] for line in lines]
     values = np.concatenate([*tails, floors])
     low, high = values.min(), values.max()
     if 0 < low < high:

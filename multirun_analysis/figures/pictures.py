@@ -116,7 +116,7 @@ def code_covariances(runs: Mapping[str, Arrays]) -> Figure:
 
 @style.styled
 def projections(runs: Mapping[str, Arrays]) -> Figure:
-    """Plot the codes of test rows, coloured by label, beside PCA's codes of the same rows.
+    """Plot the codes of some rows, coloured by label, beside PCA's codes of the same rows.
 
     Parameters
     ----------
@@ -154,7 +154,7 @@ def _scatter_by_label(axes: Axes, codes: np.ndarray, labels: np.ndarray, heading
         x, y = codes.T
     else:
         x, y = codes[:, 0], np.arange(len(codes))
-        axes.set_ylabel("test row")
+        axes.set_ylabel("row")
     common = _common_labels(labels)
     is_rare = ~np.isin(labels, common)
     if is_rare.any():
@@ -177,7 +177,7 @@ def _common_labels(labels: np.ndarray) -> list[str]:
 
 @style.styled
 def planes(runs: Mapping[str, Arrays]) -> Figure:
-    """Plot test rows of two features, with their reconstructions by the autoencoder and by PCA.
+    """Plot rows of two features, with their reconstructions by the autoencoder and by PCA.
 
     Parameters
     ----------
@@ -197,11 +197,11 @@ def planes(runs: Mapping[str, Arrays]) -> Figure:
     >>> rows = np.array([[-1.0, 0.5], [0.0, -1.0], [1.0, 0.5]])
     >>> figure = figures.planes({"my run": {"plane/data": rows, "plane/pca": rows * [1, 0], "plane/model": rows}})
     >>> [line.get_label() for line in figure.axes[0].lines]
-    ['test rows', 'PCA', 'autoencoder']
+    ['rows', 'PCA', 'autoencoder']
     """
     figure, all_axes = style.panels(len(runs))
     for axes, (name, arrays) in zip(all_axes, runs.items(), strict=True):
-        axes.plot(*arrays["plane/data"].T, ".", color=style.GREY, markersize=5, label="test rows")
+        axes.plot(*arrays["plane/data"].T, ".", color=style.GREY, markersize=5, label="rows")
         axes.plot(*arrays["plane/pca"].T, ".", color="black", markersize=2, label="PCA")
         axes.plot(*arrays["plane/model"].T, ".", color=style.COLOURS[1], markersize=2, label="autoencoder")
         axes.set_title(style.wrapped(name))

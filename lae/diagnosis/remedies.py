@@ -1,0 +1,80 @@
+"""Settings that bring a linear model to PCA's subspace, as overrides to add to its command."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lae.diagnosis import forecast
+from lae.diagnosis.evidence import Evidence
+
+BUDGETS = (20, 50, 100, 200, 500, 1000, 2000, 5000)  # epochs; past these, L-BFGS is far quicker
+FALL_NEEDED = 8  # of ln tan θ, which takes even an unlucky start from 89.7° to 5°
+BRISK_ADAM = 0.01  # a rate that is stable, and that a cosine schedule can calm
+
+
+class Remedy(NamedTuple):
+    """Of the remedies for a configuration's seeds, the one with the most `effort` serves them all."""
+
+    overrides: str = ""
+    effort: float = 0
+
+
+def train_longer(run: Evidence, limit: float, is_noisy: bool) -> Remedy:
+    """The smallest change of the epochs, the schedule and Adam's rate that is forecast to reach `limit` degrees."""
+    if run.optimizer == "lbfgs":
+        return _longer_lbfgs(run)
+    if not run.epochs:
+        return Remedy("epochs=50")
+    needed = FALL_NEEDED + max(0.0, np.log(5 / limit))
+    if not is_noisy:  # where the forecast was too hopeful once, it will be again
+        needed = max(needed, 3 * forecast.fall(run, run.rates))
+    own_rate = run.rates.max()
+    is_calm = not is_noisy and np.ptp(run.rates) == 0 and forecast.noise_angle(run, run.rates) < limit / 3
+
+    for epochs in (budget for budget in BUDGETS if budget >= 2 * run.epochs):
+        rate = own_rate
+        is_too_slow = own_rate < BRISK_ADAM and epochs > 10 * run.epochs
+        is_too_wild = own_rate > BRISK_ADAM and is_noisy
+        if run.optimizer == "adam" and (is_too_slow or is_too_wild):
+            rate = BRISK_ADAM
+        stays_constant = is_calm and rate == own_rate
+        shape = np.ones(epochs) if stays_constant else (1 + np.cos(np.pi * np.arange(epochs) / epochs)) / 2
+        if forecast.fall(run, rate * shape) < needed or forecast.noise_angle(run, rate * shape) > limit / 3:
+            continue
+        changes = {} if stays_constant else _as_cosine(run, rate * shape, limit)
+        if rate != own_rate:
+            changes["optimizer.lr"] = rate
+        return Remedy(_written({"epochs": epochs, **changes}), epochs)
+    return _switch_to_lbfgs(run)
+
+
+def _as_cosine(run: Evidence, rates: np.ndarray, limit: float) -> dict[str, object]:
+    """What it takes for the rate to fall as low as `rates` do."""
+    if "schedule.min_lr" in run.params:
+        changes: dict[str, object] = {}
+        lowest = run.number("schedule.min_lr")
+    else:
+        changes = {"schedule": "cosine"}
+        lowest = 1e-5
+    if lowest > rates[0] / 10 or forecast.noise_angle(run, rates + lowest) > limit / 2:
+        changes["schedule.min_lr"] = 0
+    return changes
+
+
+def _longer_lbfgs(run: Evidence) -> Remedy:
+    allowed = int(run.params["epochs"])
+    if run.epochs < allowed and run.number("optimizer.tolerance") > 0:
+        return Remedy("optimizer.tolerance=0", allowed)
+    return Remedy(f"epochs={min(max(200, 5 * allowed), 100_000)}", 5 * allowed)
+
+
+def _switch_to_lbfgs(run: Evidence) -> Remedy:
+    """It names all that L-BFGS needs, since the command may name the opposite."""
+    changes = {"optimizer": "lbfgs", "schedule": "constant", "batch_size": "null", "dtype": "float64", "epochs": 200}
+    if run.params["objective"] == "rotation":  # which L-BFGS cannot follow
+        changes["objective"] = "nested"
+    return Remedy(_written(changes), np.inf)
+
+
+def _written(changes: dict[str, object]) -> str:
+    return " ".join(f"{key}={value}" for key, value in changes.items())
