@@ -285,6 +285,9 @@ declare(
 )
 declare("l2/penalty", "λ", lambda run: None if run.penalty is None else run.penalty * run.data.unit**2, table="")
 
+# The report works this one out, since it depends on the limit.
+STEPS_TO_LIMIT = declare("steps_to_limit", "number of steps", lambda run: None, geometric=True, table="")
+
 RATE = "lr"  # logged at each epoch too, but it is no result
 
 # In history.npz alone, with k numbers for each epoch.

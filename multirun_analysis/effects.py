@@ -54,13 +54,13 @@ def effects(results: Results, metrics: Sequence[str] | None = None, parts: bool 
     1  schedule      6
     """
     factors = separate_factors(results)
+    runs = results.finished.assign(seed=seed_names(results.finished))
     rows = []
     for metric in main_metrics(results) if metrics is None else metrics:
-        runs = results.finished.dropna(subset=metric)
-        runs = runs.assign(seed=seed_names(runs), value=on_scale(runs[metric], metric))
+        measured = runs[[*factors, "seed"]].assign(value=on_scale(runs[metric], metric)).dropna(subset="value")
         for factor in factors:
             others = [other for other in factors if other != factor]
-            table = runs.pivot(index=[*others, "seed"], columns=factor, values="value")
+            table = measured.pivot(index=[*others, "seed"], columns=factor, values="value")
             rows += [{"metric": metric, "factor": factor, **row} for row in _compare_everywhere(table, metric)]
     comparisons = pd.DataFrame(rows, columns=COLUMNS).astype({"p": float})
 
@@ -79,14 +79,22 @@ def _compare_everywhere(table: pd.DataFrame, metric: str) -> Iterator[dict[str, 
     table = _complete(table)
     if table.shape[1] < 2:
         return
-    parts: dict[str, pd.DataFrame] = {}
-    for other in table.index.names[:-1]:
-        if 1 < table.index.get_level_values(other).nunique() <= MOST_LEVELS:
-            parts |= {f"{other}={level}": part for level, part in table.groupby(level=other, sort=False)}
+    values = table.to_numpy()
+    levels = list(map(str, table.columns))
+    settings = table.index.to_frame(index=False)
+    # Runs of one seed and one k start from the same weights and share their luck, so together they count once.
+    shared = ["seed", "k"] if "k" in settings and settings["seed"].nunique() > 1 else ["seed"]
+    blocks = settings.groupby(shared).ngroup().to_numpy()
+    parts = {
+        f"{other}={level}": column.to_numpy() == level
+        for other, column in settings.drop(columns="seed").items()
+        if 1 < column.nunique() <= MOST_LEVELS
+        for level in column.unique()
+    }
     # Bonferroni's correction. The whole grid gets 80% of the chance of a false alarm, and the parts share the rest.
-    yield {"given": "", **_compare(table, metric, correction=1 / 0.8 if parts else 1)}
-    for given, part in parts.items():
-        yield {"given": given, **_compare(part, metric, correction=len(parts) / 0.2)}
+    yield {"given": "", **_compare(values, levels, blocks, metric, 1 / 0.8 if parts else 1)}
+    for given, rows in parts.items():
+        yield {"given": given, **_compare(values[rows], levels, blocks[rows], metric, len(parts) / 0.2)}
 
 
 def _complete(table: pd.DataFrame) -> pd.DataFrame:
@@ -99,27 +107,26 @@ def _complete(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _compare(table: pd.DataFrame, metric: str, correction: float) -> dict[str, object]:
-    """Compute one row of `effects`, from values on the metric's scale."""
-    # Runs of one seed and one k start from the same weights and share their luck, so together they count once.
-    blocks = table.groupby(level=[name for name in table.index.names if name in ("seed", "k")]).mean()
-    if table.index.get_level_values("seed").nunique() == 1:
-        blocks = blocks.mean().to_frame().T
+def _compare(
+    values: np.ndarray, levels: list[str], blocks: np.ndarray, metric: str, correction: float
+) -> dict[str, object]:
+    """Compute one row of `effects`, from `values` (rows, levels) on the metric's scale and the block of each row."""
+    by_block = np.array([values[blocks == block].mean(axis=0) for block in np.unique(blocks)])
+    centres = by_block.mean(axis=0)
     sign = -1 if higher_is_better(metric) else 1
-    best, *_, worst = (sign * blocks.mean()).sort_values(kind="stable").index
-    at_best, at_worst = blocks[[best, worst]].mean()
+    best, *_, worst = np.argsort(sign * centres, kind="stable")
     if is_geometric(metric):
-        at_best, at_worst = np.exp([at_best, at_worst])
+        centres = np.exp(centres)
     return {
-        "best": str(best),
-        "worst": str(worst),
-        "at_best": at_best,
-        "at_worst": at_worst,
-        "difference": at_best - at_worst,
-        **size_and_interval((blocks[best] - blocks[worst]).to_numpy(), metric),
-        "wins": (sign * table[best] < sign * table[worst]).sum(),
-        "pairs": len(table),
-        "p": np.minimum(1, correction * blocked_p(blocks.to_numpy())),
+        "best": levels[best],
+        "worst": levels[worst],
+        "at_best": centres[best],
+        "at_worst": centres[worst],
+        "difference": centres[best] - centres[worst],
+        **size_and_interval(by_block[:, best] - by_block[:, worst], metric),
+        "wins": (sign * values[:, best] < sign * values[:, worst]).sum(),
+        "pairs": len(values),
+        "p": np.minimum(1, correction * blocked_p(by_block)),
     }
 
 

@@ -22,6 +22,7 @@ NEXT_TO_NOTHING = 0.05  # of PCA's error
 MOST_EXPLAINED = 4  # configurations with a fault; past that, one of each verdict
 # What the better level of a factor does. Of the angles, a later one is told only if it says something else.
 GAINS = {
+    metrics.STEPS_TO_LIMIT: "reaches the subspace sooner",
     MEAN_ANGLE: "comes nearer to PCA's subspace",
     LARGEST_ANGLE: "finds the last direction better",
     AXIS_DISTANCE: "comes nearer to PCA's axes",
@@ -146,8 +147,8 @@ def _rate_law(outcomes: Outcomes) -> Iterator[str]:
     ratios = (outcomes.runs["rate_measured"] / outcomes.runs["rate_predicted"]).dropna()
     if len(ratios):
         yield (
-            f"In {counted(len(ratios), 'run')} of SGD, the largest angle's last fall was "
-            f"{_span(ratios, '.3f')} times as fast as the eigenvalues predict."
+            f"Under SGD, the largest angle's last fall was {ratios.median():.3f} times as fast as predicted"
+            + (f" (the median of {len(ratios):,} runs, from {_span(ratios, '.3f')})." if len(ratios) > 1 else ".")
         )
 
 
@@ -202,7 +203,8 @@ def _against_pca(verdict: str, low: float, high: float) -> str:
 
 def _effects(rows: pd.DataFrame, factor: str) -> Iterator[str]:
     """Say what a factor does, from its rows of `effects`, or that the seeds cannot tell."""
-    if factor == "k":  # that a larger k fits better is no news
+    # That a larger k fits better is no news, and errors on other data or in other units do not compare.
+    if factor == "k" or factor.startswith(("data", "preprocess")):
         rows = rows[~rows["metric"].isin([TEST_ERROR, TRAIN_ERROR])]
     if rows["p"].isna().all():
         return
@@ -234,7 +236,8 @@ def _effect(row: Any, first: bool) -> str:
     gain = GAINS.get(row.metric, "does better")
     unit = "°" if title(row.metric).endswith("(°)") else ""
     digits = 3 if pd.notna(row.ratio) else 3 + int(np.log10(max(1, abs(row.at_worst / row.difference))))
-    best, worst = (f"{value:.{digits}g}{unit}" for value in (row.at_best, row.at_worst))
+    style = ",.0f" if row.metric == metrics.STEPS_TO_LIMIT else f".{digits}g"
+    best, worst = (f"{value:{style}}{unit}" for value in (row.at_best, row.at_worst))
     return (
         f"{where}{row.factor}={row.best} {gain} than {row.worst}, in {row.wins} of {counted(row.pairs, 'pair')}: "
         f"the {_title_without_unit(row.metric)} is {best} against {worst}."

@@ -8,6 +8,7 @@ from lae.metrics import (
     GRASSMANN,
     LARGEST_ANGLE,
     MEAN_ANGLE,
+    STEPS_TO_LIMIT,
     TEST_ERROR,
     TRAIN_ERROR,
 )
@@ -25,7 +26,7 @@ def main_metrics(results: Results) -> list[str]:
     wanted = [TEST_ERROR]
     if TEST_ERROR not in runs or runs[TEST_ERROR].isna().any():
         wanted.append(TRAIN_ERROR)
-    wanted += [MEAN_ANGLE, LARGEST_ANGLE, GRASSMANN]
+    wanted += [MEAN_ANGLE, LARGEST_ANGLE, GRASSMANN, STEPS_TO_LIMIT]
     # With tied weights, the encoder's angle is the decoder's.
     if ENCODER_MEAN_ANGLE in runs and not runs[ENCODER_MEAN_ANGLE].equals(runs[MEAN_ANGLE]):
         wanted.append(ENCODER_MEAN_ANGLE)

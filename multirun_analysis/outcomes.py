@@ -1,5 +1,7 @@
 """Each run's verdict and its time to the subspace, and the same for each configuration."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -7,7 +9,7 @@ from scipy import stats
 from lae.diagnosis.evidence import Evidence
 from lae.diagnosis.verdicts import LIMIT, Verdict, judge, over_seeds
 from lae.errors import LaeError
-from lae.metrics import LARGEST_ANGLE
+from lae.metrics import LARGEST_ANGLE, STEPS_TO_LIMIT
 from multirun_analysis.rate_law import descent
 from multirun_analysis.results import Results
 
@@ -102,6 +104,13 @@ class Outcomes:
             rows.append(row)
         table = pd.DataFrame(rows, columns=[*results.factors, *CONFIGURATION_COLUMNS, "configuration"])
         self.configurations = table.astype({"reached": "Int64"})
+
+    def with_times(self, results: Results) -> Results:
+        """Add the steps to the limit as a metric, if every run has them. Otherwise only the lucky would count."""
+        steps = self.runs[STEPS_TO_LIMIT].astype(float)
+        if self.facts.empty or not (steps[self.facts.index] > 0).all():
+            return results
+        return replace(results, runs=results.runs.join(steps), metrics=[*results.metrics, STEPS_TO_LIMIT])
 
 
 def _facts(run: Evidence, limit: float) -> dict[str, object]:

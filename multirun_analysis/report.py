@@ -26,7 +26,7 @@ from multirun_analysis.effects import effects
 from multirun_analysis.findings import findings
 from multirun_analysis.focus import main_metrics
 from multirun_analysis.outcomes import Outcomes
-from multirun_analysis.results import Params, Results
+from multirun_analysis.results import Results
 from multirun_analysis.statistics import curves, summarize
 from multirun_analysis.variance import variance_shares
 
@@ -82,9 +82,10 @@ class Report:
         self.name = abridged(list(dict.fromkeys(sweep.name for sweep in results.sweeps)), 4)
         self.summary = summarize(results)
         self.curves = curves(results)
-        self.effects = effects(results)
-        self._by_part = effects(results, parts=True)
-        self.contrasts = contrasts(results)
+        timed = self._outcomes.with_times(results)
+        self.effects = effects(timed)
+        self._by_part = effects(timed, parts=True)
+        self.contrasts = contrasts(timed)
         self.shares = variance_shares(results)
         self.agreement = seed_agreement(results)
         self.findings = findings(results, self._outcomes, self.summary, self._by_part, self.shares, self.agreement)

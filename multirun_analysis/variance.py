@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from multirun_analysis.focus import main_metrics
+from multirun_analysis.focus import main_metrics, separate_factors
 from multirun_analysis.results import Results
 from multirun_analysis.statistics import on_scale
 
@@ -44,12 +44,13 @@ def variance_shares(results: Results, metrics: Sequence[str] | None = None) -> p
     """
     if metrics is None:
         metrics = main_metrics(results)
+    factors = separate_factors(results)
     rows = []
     for metric in metrics:
         runs = results.finished.dropna(subset=metric)
         runs = runs.assign(**{metric: on_scale(runs[metric], metric)})
         if runs[metric].nunique() > 1 and not runs["configuration"].is_unique:
-            rows += [(metric, source, share) for source, share in _shares(runs, metric, results.factors).items()]
+            rows += [(metric, source, share) for source, share in _shares(runs, metric, factors).items()]
     return pd.DataFrame(rows, columns=["metric", "source", "share"])
 
 

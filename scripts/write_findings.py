@@ -1,21 +1,30 @@
-"""Fills the tables of docs/findings.md and draws the docs' figures, from the presets' runs in the store."""
+"""Fills the docs' tables and draws their figures, from the presets' runs in the store.
+
+Name tables or figures on the command line to make only those.
+"""
 
 import functools
 import re
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from calibration import coverage, false_alarms
 from matplotlib.figure import Figure
 from scipy import stats
 
 from lae.errors import exit_on_error
 from lae.metrics import (
     ACCURACY,
+    AXIS_ANGLES,
     AXIS_DISTANCE,
     EIGENVALUE_ERROR,
     ENCODER_LOW_VARIANCE_SHARE,
     ENCODER_MEAN_ANGLE,
+    HELD_OUT_LARGEST_ANGLE,
+    HELD_OUT_MEAN_ANGLE,
     LARGEST_ANGLE,
     MEAN_ANGLE,
     MEAN_ANGLE_FLOOR,
@@ -24,9 +33,20 @@ from lae.metrics import (
     UNIT_ANGLE,
     title,
 )
-from multirun_analysis import contrasts, curves, figures, formats, load, seed_agreement, summarize
+from multirun_analysis import (
+    contrasts,
+    convergence,
+    curves,
+    describe,
+    figures,
+    formats,
+    load,
+    seed_agreement,
+    summarize,
+    verdicts,
+)
+from multirun_analysis.effects import SIGNIFICANT
 from multirun_analysis.figures.comparisons import relative_gaps
-from multirun_analysis.findings import SIGNIFICANT
 
 DOCS = Path(__file__).parents[1] / "docs"
 # The study's figures at k = 8, 32, 64 and 128.
@@ -76,7 +96,7 @@ def best_of_experiment_3() -> pd.DataFrame:
     )
 
 
-def differences(name: str, factor: str, *metrics: str) -> pd.DataFrame:
+def ratios(name: str, factor: str, *metrics: str) -> pd.DataFrame:
     """Tabulate a factor's contrasts, with a column for each metric."""
     rows = []
     for contrast in contrasts(preset(name), metrics).itertuples():
@@ -87,8 +107,8 @@ def differences(name: str, factor: str, *metrics: str) -> pd.DataFrame:
             {
                 "at": contrast.given,
                 "change": f"{contrast.a} → {contrast.b}",
-                "heading": f"change in the {title(contrast.metric)}",
-                "text": f"{contrast.difference:+.3g} ({contrast.ci_low:.3g} to {contrast.ci_high:.3g}){mark}",
+                "heading": f"ratio of the {title(contrast.metric).removesuffix(' (°)')}",
+                "text": f"{contrast.ratio:.3g} ({contrast.ci_low:.3g} to {contrast.ci_high:.3g}){mark}",
             }
         )
     return pd.DataFrame(rows).pivot_table("text", ["at", "change"], "heading", "first", sort=False).reset_index()
@@ -119,54 +139,115 @@ def eigengap() -> pd.DataFrame:
 def axes() -> pd.DataFrame:
     """Tabulate how near each objective comes to PCA's axes, and how well its seeds agree."""
     table = overview("axes", AXIS_DISTANCE, UNIT_ANGLE, EIGENVALUE_ERROR)
-    agreement = seed_agreement(preset("axes"))[["subspace_deg", "axes_deg"]].map(formats.number, digits=2)
+    agreement = seed_agreement(preset("axes"))[["subspace_max_deg", "axes_max_deg"]].map(formats.number, digits=2)
     return table.join(agreement.set_axis(["between seeds' subspaces (°)", "between their axes (°)"], axis=1))
 
 
-def all_tables() -> dict[str, pd.DataFrame]:
-    """Compute the page's tables, by the names in its markers."""
-    return {
-        "paper1": beside_published("paper1"),
-        "paper2": beside_published("paper2"),
-        "paper3": best_of_experiment_3(),
-        "sensitivity": overview("sensitivity", TEST_ERROR, MEAN_ANGLE),
-        "centring": overview("centring", MEAN_ANGLE, MEAN_ANGLE_FLOOR, LARGEST_ANGLE),
-        "centring differences": differences("centring", "preprocess", MEAN_ANGLE),
-        "tying": differences("tying", "architecture", MEAN_ANGLE, ENCODER_MEAN_ANGLE),
-        "encoder": overview("encoder", ENCODER_MEAN_ANGLE, MEAN_ANGLE, ENCODER_LOW_VARIANCE_SHARE, TEST_ERROR),
-        "rows": overview("rows", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
-        "official": overview("official", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
-        "eigengap": eigengap(),
-        "fashion": overview("fashion", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
-        "exact": overview("exact", MEAN_ANGLE, LARGEST_ANGLE),
-        "axes": axes(),
-        "nonlinear": overview("nonlinear", TEST_ERROR, PCA_TEST_ERROR),
-    }
+def steps_by_gap_and_k() -> pd.DataFrame:
+    """Tabulate the median steps to the subspace, with a column for each gap."""
+    table = convergence(preset("gap_or_k")).pivot(
+        index=["optimizer", "k"], columns="dataset.gap", values="median_steps"
+    )
+    return table.map("{:,.0f}".format).rename(columns="gap {:.0%}".format).reset_index()
 
 
-def all_figures() -> dict[str, Figure]:
-    """Draw the docs' figures, by the names of their files."""
+def exponents() -> pd.DataFrame:
+    """Fit steps ∝ gapᵃ kᵇ to each seed's runs, and tabulate the exponents' means with their intervals."""
+    rows = []
+    for optimizer, runs in verdicts(preset("gap_or_k")).groupby("optimizer"):
+        fits = []
+        for _, of_seed in runs.groupby("seed"):
+            design = np.log(of_seed[["dataset.gap", "k"]].to_numpy(float))
+            steps = np.log(of_seed["steps_to_limit"].to_numpy(float))
+            fits.append(np.linalg.lstsq(np.column_stack([design, np.ones(len(design))]), steps)[0][:2])
+        cells = [f"{row.mean:+.2f} ({row.ci_low:.2f} to {row.ci_high:.2f})" for row in describe(fits).itertuples()]
+        rows.append([optimizer, *cells])
+    return pd.DataFrame(rows, columns=["optimizer", "exponent of the gap", "exponent of k"])
+
+
+def rate_law() -> pd.DataFrame:
+    """Tabulate the predicted rates beside the measured ones."""
+    rows = []
+    for (architecture, gap), runs in verdicts(preset("rate_law")).groupby(["architecture", "dataset.gap"]):
+        measured = runs["rate_measured"]
+        numbers = runs["rate_predicted"].median(), measured.median(), measured.min(), measured.max()
+        predicted, median, low, high = map(formats.number, numbers)
+        rows.append([architecture, gap, predicted, median, f"{low} to {high}"])
+    return pd.DataFrame(rows, columns=["architecture", "gap", "predicted", "measured (median)", "range over 5 seeds"])
+
+
+def last_direction() -> pd.DataFrame:
+    """Tabulate the typical mean angle beside the number of seeds that find every direction."""
+    results = preset("last_direction")
+    angles = summarize(results).query("metric == @MEAN_ANGLE")
+    intervals = [f"{row.centre:.2f} ({row.ci_low:.2f} to {row.ci_high:.2f})" for row in angles.itertuples()]
+    table = convergence(results)[["k", "schedule", "n", "reached"]].assign(**{"mean angle (°)": intervals})
+    return table.rename(columns={"reached": "seeds that learnt the subspace"})
+
+
+TABLES: dict[str, Callable[[], pd.DataFrame]] = {  # by the names in the pages' markers
+    "paper1": lambda: beside_published("paper1"),
+    "paper2": lambda: beside_published("paper2"),
+    "paper3": best_of_experiment_3,
+    "sensitivity": lambda: overview("sensitivity", TEST_ERROR, MEAN_ANGLE),
+    "centring": lambda: overview("centring", MEAN_ANGLE, MEAN_ANGLE_FLOOR, LARGEST_ANGLE),
+    "centring_ratios": lambda: ratios("centring", "preprocess", MEAN_ANGLE),
+    "tying": lambda: ratios("tying", "architecture", MEAN_ANGLE, ENCODER_MEAN_ANGLE),
+    "encoder": lambda: overview("encoder", ENCODER_MEAN_ANGLE, MEAN_ANGLE, ENCODER_LOW_VARIANCE_SHARE, TEST_ERROR),
+    "rows": lambda: overview("rows", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
+    "official": lambda: overview("official", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
+    "eigengap": eigengap,
+    "gap_or_k": steps_by_gap_and_k,
+    "exponents": exponents,
+    "rate_law": rate_law,
+    "last_direction": last_direction,
+    "uncertainty": lambda: overview(
+        "uncertainty", MEAN_ANGLE, HELD_OUT_MEAN_ANGLE, LARGEST_ANGLE, HELD_OUT_LARGEST_ANGLE
+    ),
+    "fashion": lambda: overview("fashion", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
+    "exact": lambda: overview("exact", MEAN_ANGLE, LARGEST_ANGLE),
+    "axes": axes,
+    "nonlinear": lambda: overview("nonlinear", TEST_ERROR, PCA_TEST_ERROR),
+    "coverage": lambda: coverage(preset("last_direction")),
+    "false_alarms": lambda: false_alarms(preset("last_direction")),
+}
+
+
+def centring_figure() -> Figure:
+    """Draw the mean angle by epoch, above its floor."""
     centring = preset("centring")
     floors = centring.finished.groupby("configuration")[MEAN_ANGLE_FLOOR].mean()
-    return {
-        "centring": figures.bands(curves(centring), centring.configurations, MEAN_ANGLE, floors),
-        "eigengap": figures.eigenspectrum({"": (eigenvalues("eigengap"), preset("eigengap").finished)}),
-        "agreement": figures.agreement(seed_agreement(preset("axes"))),
-    }
+    return figures.bands(curves(centring), centring.configurations, MEAN_ANGLE, floors)
 
 
-def fill_tables(page: Path, tables: dict[str, pd.DataFrame]) -> None:
-    """Replace the table under each of the page's markers."""
+def order_figure() -> Figure:
+    """Draw the order in which one seed learns the axes, under each schedule."""
+    results = preset("last_direction")
+    runs = results.finished.query("k == 32 and seed == 0")
+    histories = {run.configuration: results.arrays(run.run_id, "history.npz") for run in runs.itertuples()}
+    return figures.axis_order({name: history[AXIS_ANGLES] for name, history in histories.items()})
 
-    def filled(marker: re.Match[str]) -> str:
-        name = marker["name"]
-        return f"<!-- table: {name} -->\n{formats.to_markdown(tables[name])}"
 
-    page.write_text(re.sub(r"<!-- table: (?P<name>.+) -->\n(?:\|.*\n)*", filled, page.read_text()))
+FIGURES: dict[str, Callable[[], Figure]] = {  # by the names of their files
+    "centring.png": centring_figure,
+    "order.png": order_figure,
+    "eigengap.png": lambda: figures.eigenspectrum({"": (eigenvalues("eigengap"), preset("eigengap").finished)}),
+    "agreement.png": lambda: figures.agreement(seed_agreement(preset("axes"))),
+}
+
+
+def fill_table(name: str) -> None:
+    """Replace the table under its marker, on whichever page that is."""
+    marker = f"<!-- table: {name} -->\n"
+    [page] = [page for page in DOCS.glob("*.md") if marker in page.read_text()]
+    table = formats.to_markdown(TABLES[name]())
+    page.write_text(re.sub(rf"{marker}(?:\|.*\n)*", lambda _: marker + table, page.read_text()))
 
 
 if __name__ == "__main__":
     with exit_on_error():
-        fill_tables(DOCS / "findings.md", all_tables())
-        for name, figure in all_figures().items():
-            (DOCS / "figures" / f"{name}.png").write_bytes(figures.save(figure, ["png"])["png"])
+        for name in sys.argv[1:] or [*TABLES, *FIGURES]:
+            if name in TABLES:
+                fill_table(name)
+            else:
+                (DOCS / "figures" / name).write_bytes(figures.save(FIGURES[name](), ["png"])["png"])

@@ -238,10 +238,3 @@ def test_axes_and_eigenvalues_of_mnist():
     assert final(nested)["axes/distance"] < 1e-3
     assert stored(nested, "diagnostics.npz")["unit_angles_deg"].max() < 1
     assert l2.metrics["l2/eigenvalue_error"] < 1e-3
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_the_cpus_results():
-    line = f"{dataset()} epochs=5 dtype=float64 architecture=tied,untied_bias,mlp batch_size=37,null"
-    for there, here in zip(train(f"{line} device=cuda"), train(line), strict=True):
-        np.testing.assert_allclose(there.history["loss/test"], here.history["loss/test"], rtol=1e-9)

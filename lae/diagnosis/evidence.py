@@ -92,10 +92,8 @@ class Evidence:
             count = int(params["split.train_rows"])
         elif "dataset.folder" in params:
             images = 10_000 if params.get("split.subset") == "true" else 70_000
-            held_out = (
-                10_000 if params.get("split.method") == "official" else self.number("split.test_fraction") * images
-            )
-            count = images - math.ceil(held_out)
+            held_out = math.ceil(self.number("split.test_fraction") * images) or 10_000  # the official test set
+            count = images - held_out
         elif params.get("split.method") == "official" and "dataset.rows" in params:
             count = int(params["dataset.rows"]) * 3 // 4
         else:

@@ -14,7 +14,8 @@ from lae.text import abridged
 
 LIMIT = 5.0  # degrees: the largest angle that counts as learnt
 EQUAL = 1e-6  # a smaller gap between two eigenvalues is lost when the rows are rounded to float32
-CHANGE = 0.03  # of a nonlinear model's error: less than this counts as no change
+CHANGE = 0.01  # of a nonlinear model's error: less than this counts as no change
+TINY = 1e-300  # in place of an error of 0, which has no logarithm
 GOOD = ("learnt", "converged")
 
 
@@ -157,20 +158,22 @@ def _judge_errors(run: Evidence) -> Verdict:
     """A nonlinear model has no subspace, and goes by its errors."""
     if not run.epochs:
         return Verdict("undertrained", "did not train", Remedy("epochs=50"))
-    train = run.history[metrics.TRAIN_ERROR]
-    test = run.history.get(metrics.TEST_ERROR, train)
-
+    train = np.maximum(run.history[metrics.TRAIN_ERROR], TINY)
+    test = np.maximum(run.history.get(metrics.TEST_ERROR, train), TINY)
     before, after = run.second_half(test)
-    best = int(test.argmin())
-    rise = min(test[-1], np.median(after)) / max(test[best], np.finfo(float).tiny) - 1
-    train_rise = np.median(run.second_half(train)[1]) / max(train[best], np.finfo(float).tiny) - 1
-    if rise > CHANGE and train_rise < 0:  # if the training error rose as well, the best epoch was luck
-        cause = f"passed the best test error at epoch {best}, and ended {rise:.0%} above it"
-        return Verdict("overfitted", cause, Remedy(f"epochs={best}", -best), rise)
 
-    fall = 1 - np.median(after) / max(np.median(before), np.finfo(float).tiny)
-    has_stopped = run.epochs < int(run.params["epochs"])
-    if fall > CHANGE and not has_stopped:
-        cause = f"had not stopped improving: the error fell by {fall:.0%} in the last quarter of training"
+    best = int(test.argmin())
+    rise = min(test[-1], np.median(after)) / test[best] - 1
+    has_fitted_on = np.median(run.second_half(train)[1]) < train[best]  # if not, the best epoch was luck
+    jitter = np.median(np.abs(np.diff(np.log(test[best:]), 2))) if best < run.epochs - 4 else 0
+    if has_fitted_on and rise > max(CHANGE, 2 * jitter):
+        cause = f"passed its best test error at epoch {best}, and ended {test[-1] / test[best] - 1:.0%} above it"
+        return Verdict("overfitted", cause, Remedy(f"epochs={max(best, 1)}", -best), rise)
+
+    # Noise lowers the best error by chance, and a falling rate lowers the median. Progress lowers both.
+    fall = 1 - max(after.min() / before.min(), np.median(after) / np.median(before))
+    has_stopped_itself = run.epochs < int(run.params["epochs"])
+    if fall > CHANGE and not has_stopped_itself:
+        cause = f"was still improving: its error fell by {fall:.0%} in the last quarter of training"
         return Verdict("undertrained", cause, Remedy(f"epochs={min(5 * run.epochs, 100_000)}"), fall)
     return Verdict("converged", f"levelled off at an error of {test[-1]:.4g}", badness=test[-1])
