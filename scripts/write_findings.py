@@ -140,7 +140,8 @@ def axes() -> pd.DataFrame:
     """Tabulate how near each objective comes to PCA's axes, and how well its seeds agree."""
     table = overview("axes", AXIS_DISTANCE, UNIT_ANGLE, EIGENVALUE_ERROR)
     agreement = seed_agreement(preset("axes"))[["subspace_max_deg", "axes_max_deg"]].map(formats.number, digits=2)
-    return table.join(agreement.set_axis(["between seeds' subspaces (°)", "between their axes (°)"], axis=1))
+    headings = ["largest between seeds' subspaces (°)", "largest between their axes (°)"]
+    return table.join(agreement.set_axis(headings, axis=1))
 
 
 def steps_by_gap_and_k() -> pd.DataFrame:

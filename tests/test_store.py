@@ -233,7 +233,15 @@ def test_a_whole_store_of_format_1_gives_the_same_numbers(folder, monkeypatch, c
     for name in ("models", "rates", "killed"):
         Report(load(name)).write(name)
         for path in Path("expected", name).iterdir():
-            assert_same(pd.read_csv(Path(name, path.name)), path)
+            table, expected = pd.read_csv(Path(name, path.name)), pd.read_csv(path)
+            # The statistics that CHANGELOG.md says have changed. test_statistics.py holds them to their oracles.
+            is_geometric = expected.get("metric", pd.Series("", expected.index)).map(metrics.is_geometric).astype(bool)
+            for frame in (table, expected):
+                frame.loc[is_geometric, frame.columns.intersection(["ci_low", "ci_high", "p"])] = np.nan
+            if path.name == "contrasts.csv":
+                table = table[table["metric"].isin(expected["metric"])].reset_index(drop=True)
+                table.loc[is_geometric, ["ci_low", "ci_high", "p"]] = np.nan
+            pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
     outputs = list(Path("expected").glob("*.*.csv"))
     assert len(outputs) == 9
     for path in outputs:
