@@ -17,6 +17,7 @@ from helpers import ROOT, assert_whole, checkpoints, cli, client, dataset, plann
 from lae import apply
 from lae.checkpoint import Progress, from_npz, to_npz
 from lae.errors import LaeError
+from lae.metrics import is_geometric
 from lae.runner.identity import digest
 from lae.tracking.recorder import Recorder
 from lae.trained import load_run
@@ -219,6 +220,21 @@ def test_the_store_keeps_no_names_and_no_exact_rows(store):
         assert nearest.max() < np.ptp(frame.to_numpy()) / 200  # and still the same picture
 
 
+def unchanged_since_format_1(rows):
+    """Less the statistics that CHANGELOG.md says have changed, which test_statistics.py holds to their oracles."""
+    if "metric" not in rows:
+        return rows
+    if "p_holm" in rows:
+        added = ["decoder/angle_max_deg", "decoder/grassmann", "steps_to_limit"]
+        rows = rows[~rows["metric"].isin(added)].drop(columns="p_holm").reset_index(drop=True)
+    else:
+        rows.loc[rows["n"] == 1, "expected_best"] = np.nan
+    rows.loc[rows["metric"].map(is_geometric).astype(bool), rows.columns.intersection(["ci_low", "ci_high", "p"])] = (
+        np.nan
+    )
+    return rows
+
+
 def test_a_whole_store_of_format_1_gives_the_same_numbers(folder, monkeypatch, capsys):
     """0.1.0 wrote the archive: a reported sweep, one that diverged, one killed, and what it made of them."""
     with tarfile.open(ROOT / "tests/stored/store-format1.tar.xz") as archive:
@@ -233,15 +249,10 @@ def test_a_whole_store_of_format_1_gives_the_same_numbers(folder, monkeypatch, c
     for name in ("models", "rates", "killed"):
         Report(load(name)).write(name)
         for path in Path("expected", name).iterdir():
-            table, expected = pd.read_csv(Path(name, path.name)), pd.read_csv(path)
-            # The statistics that CHANGELOG.md says have changed. test_statistics.py holds them to their oracles.
-            is_geometric = expected.get("metric", pd.Series("", expected.index)).map(metrics.is_geometric).astype(bool)
-            for frame in (table, expected):
-                frame.loc[is_geometric, frame.columns.intersection(["ci_low", "ci_high", "p"])] = np.nan
-            if path.name == "contrasts.csv":
-                table = table[table["metric"].isin(expected["metric"])].reset_index(drop=True)
-                table.loc[is_geometric, ["ci_low", "ci_high", "p"]] = np.nan
-            pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
+            ours, theirs = (unchanged_since_format_1(pd.read_csv(file)) for file in (Path(name, path.name), path))
+            pd.testing.assert_frame_equal(ours[theirs.columns], theirs, rtol=1e-12)
+    verdicts = pd.read_csv("models/runs.csv")["verdict"]
+    assert set(verdicts) <= {"slow", "learnt", "undertrained"}
     outputs = list(Path("expected").glob("*.*.csv"))
     assert len(outputs) == 9
     for path in outputs:
@@ -254,7 +265,11 @@ def test_a_whole_store_of_format_1_gives_the_same_numbers(folder, monkeypatch, c
     summaries, parent = [run.info.run_id for run in runs_of("summary")], runs_of("sweep")[0]
     client().set_tag(parent.info.run_id, NOTE, f"{parent.data.tags[NOTE]}\n\nMine.")
     Report(load("models")).publish()
-    assert [run.info.run_id for run in runs_of("summary")] == summaries
+    replaced = [run.info.run_id for run in runs_of("summary")]
+    assert len(replaced) == len(summaries)
+    assert all("lae.verdict" in run.data.tags for run in runs_of("summary"))
+    Report(load("models")).publish()
+    assert [run.info.run_id for run in runs_of("summary")] == replaced
     client().delete_run(runs_of()[0].info.run_id)
     Report(load("models")).publish()
     assert re.fullmatch(r"(?s)Mine\.\n\n\[All((?!all finished).)*", runs_of("sweep")[0].data.tags[NOTE])
