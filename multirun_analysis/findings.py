@@ -19,6 +19,7 @@ from multirun_analysis.results import NOT_FINISHED, Results
 from multirun_analysis.variance import seeds_are_crossed
 
 NEXT_TO_NOTHING = 0.05  # of PCA's error
+ROUNDING = 1e-4  # an angle in degrees, or a distance, that only the optimizer's tolerance sets
 MOST_EXPLAINED = 4  # configurations with a fault; past that, one of each verdict
 # What the better level of a factor does. Of the angles, a later one is told only if it says something else.
 GAINS = {
@@ -49,7 +50,9 @@ def findings(
     sentences += _times(results, outcomes)
     sentences += _rate_law(outcomes)
     sentences += _beside_pcas_own_spread(results)
-    sentences += _errors(results, outcomes, summary)
+    tested = summary["configuration"].isin(summary.query("metric == @TEST_ERROR and n > 0")["configuration"])
+    sentences += _errors(outcomes, summary[tested], TEST_ERROR)
+    sentences += _errors(outcomes, summary[~tested], TRAIN_ERROR)
     for factor in separate_factors(results):
         sentences += _effects(effects[effects["factor"] == factor], factor)
         sentences += _companions(results, factor)
@@ -128,7 +131,9 @@ def _times(results: Results, outcomes: Outcomes) -> Iterator[str]:
         return f"{row['median_epochs']:g} {epochs}{steps} for {row['configuration']}"
 
     quickest, slowest = time(timed.iloc[0]), time(timed.iloc[-1])
-    span = f"is {quickest}" if len(timed) == 1 else f"runs from {quickest} to {slowest}"
+    span = f"runs from {quickest} to {slowest}"
+    if len(timed[["median_epochs", "median_steps"]].drop_duplicates()) == 1:
+        span = f"is {quickest}" + (f", and for {counted(len(timed) - 1, 'other')}" if len(timed) > 1 else "")
     median = "" if results.finished["configuration"].is_unique else "median "
     sentence = f"The {median}time until the largest angle stays under {outcomes.limit:g}° {span}."
     if untimed := outcomes.configurations["reached"].count() - len(timed):
@@ -157,6 +162,8 @@ def _beside_pcas_own_spread(results: Results) -> Iterator[str]:
     if metrics.HELD_OUT_MEAN_ANGLE not in results.metrics:
         return
     runs = results.finished.dropna(subset=metrics.HELD_OUT_MEAN_ANGLE)
+    if runs.empty:
+        return
     nearer = (runs[MEAN_ANGLE] < runs[metrics.HELD_OUT_MEAN_ANGLE]) & (
         runs[LARGEST_ANGLE] < runs[metrics.HELD_OUT_LARGEST_ANGLE]
     )
@@ -167,11 +174,12 @@ def _beside_pcas_own_spread(results: Results) -> Iterator[str]:
     )
 
 
-def _errors(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> Iterator[str]:
+def _errors(outcomes: Outcomes, summary: pd.DataFrame, error: str) -> Iterator[str]:
     """Compare the errors with PCA's: the linear models' together, and the nonlinear ones' one by one."""
-    error = main_error(results)
     floor = metrics.METRICS[error].floor
     means = summary[summary["n"] > 0].pivot(index="configuration", columns="metric", values="mean")
+    if means.empty:
+        return
     means = means[(means[metrics.PCA_TRAIN_ERROR] > 0) & (means[floor] > 0)]  # at k = rank, both errors are rounding
     ratios = means[error] / means[floor]
     is_linear = means[MEAN_ANGLE].notna() if MEAN_ANGLE in means else pd.Series(False, means.index)
@@ -209,9 +217,11 @@ def _effects(rows: pd.DataFrame, factor: str) -> Iterator[str]:
     if rows["p"].isna().all():
         return
     real = rows[(rows["p_holm"] < SIGNIFICANT) & (rows["difference"].abs() > 1e-6 * rows["at_worst"].abs())]
+    is_rounding = real["metric"].map(metrics.is_geometric).astype(bool) & (real["at_worst"] < ROUNDING)
+    shown = real[~is_rounding]  # the other differences are real, but of no interest
     winners: dict[str, set[str]] = defaultdict(set)
-    for metric in GAINS if real["metric"].isin(GAINS).any() else real["metric"][:1]:
-        told = _telling_rows(real[real["metric"] == metric])
+    for metric in GAINS if shown["metric"].isin(GAINS).any() else shown["metric"][:1]:
+        told = _telling_rows(shown[shown["metric"] == metric])
         winners[metric] = {row.best for row in told}
         is_told_already = metric == LARGEST_ANGLE and winners[metric] <= winners[MEAN_ANGLE]
         if told and not is_told_already:

@@ -9,7 +9,7 @@ from scipy import stats
 from lae.diagnosis.evidence import Evidence
 from lae.diagnosis.verdicts import LIMIT, Verdict, judge, over_seeds
 from lae.errors import LaeError
-from lae.metrics import LARGEST_ANGLE, STEPS_TO_LIMIT
+from lae.metrics import LARGEST_ANGLE, STEPS_TO_LIMIT, is_geometric
 from multirun_analysis.rate_law import descent
 from multirun_analysis.results import Results
 
@@ -105,12 +105,14 @@ class Outcomes:
         table = pd.DataFrame(rows, columns=[*results.factors, *CONFIGURATION_COLUMNS, "configuration"])
         self.configurations = table.astype({"reached": "Int64"})
 
-    def with_times(self, results: Results) -> Results:
-        """Add the steps to the limit as a metric, if every run has them. Otherwise only the lucky would count."""
+    def comparable(self, results: Results) -> Results:
+        """Return the results as they are compared: with no angles to a subspace that is not unique, and with times."""
+        runs = results.runs.copy()
+        runs.loc[self.runs["verdict"] == "undefined", list(filter(is_geometric, results.metrics))] = np.nan
         steps = self.runs[STEPS_TO_LIMIT].astype(float)
-        if self.facts.empty or not (steps[self.facts.index] > 0).all():
-            return results
-        return replace(results, runs=results.runs.join(steps), metrics=[*results.metrics, STEPS_TO_LIMIT])
+        if self.facts.empty or not (steps[self.facts.index] > 0).all():  # only the lucky would count
+            return replace(results, runs=runs)
+        return replace(results, runs=runs.join(steps), metrics=[*results.metrics, STEPS_TO_LIMIT])
 
 
 def _facts(run: Evidence, limit: float) -> dict[str, object]:

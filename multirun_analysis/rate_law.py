@@ -17,6 +17,8 @@ from lae.metrics import ENCODER_ANGLES, LARGEST_ANGLE
 
 SMALL = 0.2  # tan θ, below which the law holds
 MEASURED_FALL = 100  # the rate is measured over the last fall of tan θ by this factor
+FEWEST_STEPS = 10  # in that fall, without momentum
+MOST_LEAN = 10  # of the encoder for each degree of the decoder's; past it, the slow mode hardly shows in θ
 
 
 class Descent(NamedTuple):
@@ -39,6 +41,8 @@ def descent(run: Evidence) -> Descent | None:
         in_step = np.full(len(tangents), True)
     else:
         pull, encoders_lean = _untied_mode(run)
+        if encoders_lean > MOST_LEAN:
+            return None
         # An encoder that keeps its initial weights in faint directions drags the decoder along, at another rate.
         in_step = np.tan(np.radians(run.history[ENCODER_ANGLES][:, -1])) <= 2 * encoders_lean * tangents
     rates = _rates(2 * run.rates / run.features * pull, run.number("optimizer.momentum"))
@@ -46,6 +50,9 @@ def descent(run: Evidence) -> Descent | None:
     steps = np.arange(len(tangents)) * run.steps_per_epoch
 
     window = _last_stretch(tangents, in_step & (tangents < SMALL) & (tangents > _floor(run, rates)))
+    # Momentum takes some steps to settle, and until then the angle follows no single rate.
+    if window and np.ptp(steps[list(window)]) < FEWEST_STEPS / (1 - run.number("optimizer.momentum")):
+        window = None
     start, stop = window or (0, run.epochs)
     span = steps[stop] - steps[start]
     measured = np.log(tangents[start] / tangents[stop]) / span if window else np.nan
@@ -58,7 +65,7 @@ def _obeys_the_law(run: Evidence) -> bool:
     """Whether it is plain SGD on a built-in linear model, with centred input and a gap at k."""
     is_plain = run.optimizer == "sgd" and not run.number("optimizer.weight_decay") and run.params["objective"] == "mse"
     is_linear = "architecture.tied" in run.params and not run.is_users("architecture")
-    if not (is_plain and is_linear and run.params["preprocess.center"] == "true" and run.epochs):
+    if not (is_plain and is_linear and run.params["preprocess.center"] == "true" and run.has_trained):
         return False
     has_found_every_direction = run.metrics[LARGEST_ANGLE] < 45  # the untied law rests on the final weights
     has_a_choice = run.k < run.features and run.gap(run.k) >= EQUAL

@@ -82,13 +82,13 @@ class Report:
         self.name = abridged(list(dict.fromkeys(sweep.name for sweep in results.sweeps)), 4)
         self.summary = summarize(results)
         self.curves = curves(results)
-        timed = self._outcomes.with_times(results)
-        self.effects = effects(timed)
-        self._by_part = effects(timed, parts=True)
-        self.contrasts = contrasts(timed)
-        self.shares = variance_shares(results)
+        compared = self._outcomes.comparable(results)
+        self.effects = effects(compared)
+        self._by_part = effects(compared, parts=True)
+        self.contrasts = contrasts(compared)
+        self.shares = variance_shares(compared)
         self.agreement = seed_agreement(results)
-        self.findings = findings(results, self._outcomes, self.summary, self._by_part, self.shares, self.agreement)
+        self.findings = findings(compared, self._outcomes, self.summary, self._by_part, self.shares, self.agreement)
 
     @cached_property
     def overview(self) -> pd.DataFrame:

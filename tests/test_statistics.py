@@ -75,7 +75,7 @@ def test_angles_are_contrasted_by_their_ratio():
 
 
 def test_the_blocked_test_is_that_of_two_nested_regressions():
-    values = np.random.default_rng(0).normal(size=(5, 3)) + [0, 0.5, 1]
+    values = np.random.default_rng(0).normal([0, 0.5, 1], size=(5, 3))
     blocks, levels = np.repeat(np.eye(5), 3, axis=0), np.tile(np.eye(3), (5, 1))[:, 1:]
     without, whole = (np.linalg.lstsq(x, values.ravel())[1][0] for x in (blocks, np.hstack([blocks, levels])))
     assert blocked_p(values) == pytest.approx(stats.f.sf((without - whole) / 2 / (whole / 8), 2, 8))
@@ -91,7 +91,10 @@ def test_an_effect_that_cancels_over_the_grid_is_found_and_a_level_that_diverged
     table = effects(results(rows, ["x", "y"]), ["loss/test"], parts=True).query("factor == 'x'").set_index("given")
     assert table["pairs"].to_dict() == {"": 8, "y=-1": 4, "y=1": 4}
     assert table["best"].to_dict() | {"": ""} == {"": "", "y=-1": "1", "y=1": "-1"}
-    assert (table["p_holm"] < 0.05).tolist() == [False, True, True]
+    assert (table.loc[["y=-1", "y=1"], "p_holm"] < 0.001).all()
+    by_seed = pd.DataFrame(rows[:-1]).pivot_table("loss/test", "seed", "x")
+    assert table.loc["", "p"] == pytest.approx(stats.ttest_rel(by_seed[-1], by_seed[1]).pvalue / 0.8)
+    assert abs(table.loc["", "difference"]) < 0.1
     assert effects(results(rows, ["x", "y"]), ["loss/test"])["p_holm"].max() < 0.01
 
 

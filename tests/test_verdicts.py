@@ -1,6 +1,7 @@
 """Verdicts on real runs, their remedies, the rate law and the sentences that a report makes of them."""
 
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -45,11 +46,13 @@ def on(data, line):
         ("slow", "spectrum", "optimizer=sgd epochs=3"),
         ("slow", "wine", "k=4 optimizer=sgd"),
         ("slow", "digits", "k=10 optimizer=lbfgs optimizer.iterations=2 epochs=1"),
+        ("slow", "table", "epochs=0"),
         ("noisy", "mnist", "k=8 schedule=constant optimizer.lr=0.01 epochs=20"),
         ("noisy", "digits", "k=10 schedule=constant optimizer.lr=0.05 batch_size=16 epochs=20"),
         ("noisy", "spectrum", "optimizer=sgd schedule=constant batch_size=32 epochs=30"),
         ("elsewhere", "mnist", "k=4 preprocess=none epochs=20"),
         ("elsewhere", "digits", "k=3 preprocess=none optimizer=lbfgs"),
+        ("elsewhere", "wine", "k=3 preprocess=standardize preprocess.center=false optimizer=lbfgs"),
     ],
 )
 def test_the_remedy_added_to_the_command_brings_every_seed_there(name, data, line):
@@ -67,6 +70,30 @@ def test_an_objective_with_another_optimum_is_not_called_slow():
     own = "~objective +objective={_target_:test_verdicts.heavy_first_feature}"
     found = verdict(on("table", f"k=2 architecture=untied optimizer=lbfgs {own}"))
     assert (found.name, found.remedy.overrides) == ("elsewhere", "objective=mse")
+
+
+@dataclass(frozen=True)
+class Frozen:
+    min_lr: float | None
+
+    def __call__(self, lr, done, epochs):
+        return 0.0
+
+
+@pytest.mark.parametrize(("architecture", "name"), [("tied", "slow"), ("mlp", "undertrained")])
+def test_a_run_that_never_moved_and_one_on_huge_numbers_are_judged(architecture, name):
+    own = "~schedule +schedule={_target_:test_verdicts.Frozen,min_lr:null}"
+    assert verdict(on("table", f"architecture={architecture} epochs=5 {own}")).name == name
+    assert verdict(f"{dataset(table() * 1e99)} architecture={architecture} epochs=5 dtype=float64").name == name
+
+
+def test_the_report_has_the_errors_of_both_splits_and_compares_no_angles_to_an_undefined_subspace(store):
+    sweep("dataset=spectrum dataset.gap=0,0.4 split=all,holdout epochs=3 seed=0,1")
+    report = Report(load())
+    text = "\n".join(report.findings)
+    assert "models' test error differs" in text
+    assert "models' training error differs" in text
+    assert report.effects.query("factor == 'dataset.gap' and metric == 'decoder/angle_mean_deg'").empty
 
 
 def test_equal_eigenvalues_are_no_failure():
@@ -89,6 +116,9 @@ def test_equal_eigenvalues_are_no_failure():
         ("overfitted", "mnist", "k=2 split.train_rows=100 epochs=300 schedule=constant split.test_fraction=0.03"),
         ("converged", "mnist", "k=1 architecture.widths=[4] split.train_rows=2000 optimizer.lr=0.01 epochs=60"),
         ("undertrained", "line", "epochs=50"),
+        ("undertrained", "table", "optimizer.lr=0.1 epochs=1"),
+        ("undertrained", "table", "optimizer.lr=1e-7 schedule=constant epochs=10"),
+        ("undertrained", "table", "optimizer.lr=0.3 epochs=10"),
         ("overfitted", "wine", "preprocess=standardize epochs=600 schedule=constant"),
         ("converged", "curve", "optimizer=lbfgs epochs=20 architecture.widths=[32] architecture.activation=tanh"),
     ],
@@ -110,7 +140,7 @@ def test_a_spectrums_training_rows_have_exactly_its_eigenvalues(split):
 
 @pytest.mark.parametrize(
     ("gap", "epochs", "tied", "untied"),
-    [(0.4, 900, 0.0408, 0.01690), (0.1, 2500, 0.01005, 0.004873), (0.025, 6000, 0.002503, 0.001243)],
+    [(0.4, 1400, 0.0408, 0.01690), (0.1, 2500, 0.01005, 0.004873), (0.025, 6000, 0.002503, 0.001243)],
 )
 def test_the_rate_law(gap, epochs, tied, untied):
     line = f"dataset=spectrum split=all dataset.gap={gap} {DESCENT} optimizer.lr=2 epochs={epochs} init=normal"
@@ -167,7 +197,7 @@ def test_the_terminal_mlflow_and_the_report_give_one_verdict(store):
     line = "lae.train -m k=8 schedule=cosine,constant seed=0,1,2"
     output = cli(line)
     assert "Grassmann" in output
-    sentence = next(row for row in output.splitlines() if row.startswith("k=8 schedule=cosine: slow in 2 of 3 seeds"))
+    sentence = next(row for row in output.splitlines() if row.startswith("schedule=cosine: slow in 2 of 3 seeds"))
     assert "did not find direction 8, whose gap is 6.1%; the rate had fallen to 1% by then. Try: " in sentence
     assert sentence in cli(line)  # from the store
 
@@ -204,9 +234,8 @@ def test_lbfgs_comes_nearer_and_nested_finds_the_axes(store):
 
 
 def test_the_schedules_effect_is_found_where_it_depends_on_the_rate(store):
-    sweep(
-        "k=8,16,32,64,128 optimizer.lr=0.001,0.003,0.01 init=default,orthogonal schedule=cosine,constant epochs=10 seed=0,1"
-    )
+    grid = "k=8,16,32,64,128 optimizer.lr=0.001,0.003,0.01 init=default,orthogonal schedule=cosine,constant"
+    sweep(f"{grid} epochs=10 seed=0,1")
     text = "\n".join(Report(load()).findings)
     assert (
         "At optimizer.lr=0.01, schedule=cosine comes nearer to PCA's subspace than constant, in 20 of 20 pairs" in text

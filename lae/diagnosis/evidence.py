@@ -46,9 +46,18 @@ class Evidence:
         return self.history[RATE][1:]
 
     @property
+    def has_trained(self) -> bool:
+        """Not with no epochs, nor under a user's schedule that kept the rate at 0."""
+        return bool(self.rates.sum() > 0)
+
+    @property
     def last_share_of_rate(self) -> float:
         """The last epoch's rate, as a share of the highest."""
-        return self.rates[-1] / self.rates.max() if self.rates.any() else 1.0
+        return self.rates[-1] / self.rates.max() if self.has_trained else 1.0
+
+    @property
+    def has_stopped_itself(self) -> bool:
+        return self.epochs < int(self.params["epochs"])
 
     @property
     def optimizer(self) -> str:
@@ -78,9 +87,9 @@ class Evidence:
         """The fall from the k-th eigenvalue to the next, as a share of the k-th."""
         return 1 - self.eigenvalues[k] / self.eigenvalues[k - 1]
 
-    @property
+    @cached_property
     def features(self) -> int:
-        return len(self.diagnostics["decoder"])
+        return len(self.diagnostics["decoder"] if self.has_subspace else self.read(MODEL)["pca/axes"])
 
     @cached_property
     def _row_counts(self) -> range:

@@ -1,4 +1,4 @@
-"""Settings that bring a linear model to PCA's subspace, as overrides to add to its command."""
+"""Settings that mend a run that fell short, as overrides to add to its command."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from lae.diagnosis.evidence import Evidence
 BUDGETS = (20, 50, 100, 200, 500, 1000, 2000, 5000)  # epochs; past these, L-BFGS is far quicker
 FALL_NEEDED = 8  # of ln tan θ, which takes even an unlucky start from 89.7° to 5°
 BRISK_ADAM = 0.01  # a rate that is stable, and that a cosine schedule can calm
+USUAL_ADAM = 0.001
+MOST_EPOCHS = 100_000
 
 
 class Remedy(NamedTuple):
@@ -23,8 +25,8 @@ def train_longer(run: Evidence, limit: float, is_noisy: bool) -> Remedy:
     """The smallest change of the epochs, the schedule and Adam's rate that is forecast to reach `limit` degrees."""
     if run.optimizer == "lbfgs":
         return _longer_lbfgs(run)
-    if not run.epochs:
-        return Remedy("epochs=50")
+    if not run.has_trained:
+        return _switch_to_lbfgs(run)
     needed = FALL_NEEDED + max(0.0, np.log(5 / limit))
     if not is_noisy:  # where the forecast was too hopeful once, it will be again
         needed = max(needed, 3 * forecast.fall(run, run.rates))
@@ -44,13 +46,30 @@ def train_longer(run: Evidence, limit: float, is_noisy: bool) -> Remedy:
         changes = {} if stays_constant else _as_cosine(run, rate * shape, limit)
         if rate != own_rate:
             changes["optimizer.lr"] = rate
+        if run.number("optimizer.weight_decay"):  # the forecast knows nothing of it
+            changes["optimizer.weight_decay"] = 0
         return Remedy(_written({"epochs": epochs, **changes}), epochs)
     return _switch_to_lbfgs(run)
 
 
+def centre(run: Evidence, limit: float) -> Remedy:
+    """Centring, with what it takes so that the run is then neither slow nor noisy."""
+    more = Remedy() if run.has_stopped_itself else train_longer(run, limit, is_noisy=False)
+    return Remedy(f"preprocess.center=true {more.overrides}".strip(), more.effort)
+
+
+def train_on(run: Evidence, is_stuck: bool = False) -> Remedy:
+    """More epochs for a nonlinear model. One that `is_stuck` also gets Adam's usual rate, if its own is far off."""
+    epochs = min(max(50, 5 * run.epochs), MOST_EPOCHS)
+    changes: dict[str, object] = {"epochs": epochs}
+    if is_stuck and run.optimizer == "adam" and not USUAL_ADAM / 3 < run.number("optimizer.lr") < 3 * USUAL_ADAM:
+        changes["optimizer.lr"] = USUAL_ADAM
+    return Remedy(_written(changes), epochs)
+
+
 def _as_cosine(run: Evidence, rates: np.ndarray, limit: float) -> dict[str, object]:
     """What it takes for the rate to fall as low as `rates` do."""
-    if "schedule.min_lr" in run.params:
+    if "schedule.min_lr" in run.params and not run.is_users("schedule"):
         changes: dict[str, object] = {}
         lowest = run.number("schedule.min_lr")
     else:
@@ -63,9 +82,9 @@ def _as_cosine(run: Evidence, rates: np.ndarray, limit: float) -> dict[str, obje
 
 def _longer_lbfgs(run: Evidence) -> Remedy:
     allowed = int(run.params["epochs"])
-    if run.epochs < allowed and run.number("optimizer.tolerance") > 0:
+    if run.has_stopped_itself and run.number("optimizer.tolerance") > 0:
         return Remedy("optimizer.tolerance=0", allowed)
-    return Remedy(f"epochs={min(max(200, 5 * allowed), 100_000)}", 5 * allowed)
+    return Remedy(f"epochs={min(max(200, 5 * allowed), MOST_EPOCHS)}", 5 * allowed)
 
 
 def _switch_to_lbfgs(run: Evidence) -> Remedy:

@@ -9,12 +9,13 @@ import numpy as np
 from lae import axes, metrics
 from lae.diagnosis import forecast
 from lae.diagnosis.evidence import Evidence
-from lae.diagnosis.remedies import Remedy, train_longer
+from lae.diagnosis.remedies import Remedy, centre, train_longer, train_on
 from lae.text import abridged
 
 LIMIT = 5.0  # degrees: the largest angle that counts as learnt
 EQUAL = 1e-6  # a smaller gap between two eigenvalues is lost when the rows are rounded to float32
 CHANGE = 0.01  # of a nonlinear model's error: less than this counts as no change
+FEWEST_EPOCHS = 4  # that can show an error to have levelled off
 TINY = 1e-300  # in place of an error of 0, which has no logarithm
 GOOD = ("learnt", "converged")
 
@@ -90,10 +91,10 @@ def _other_optimum(run: Evidence, limit: float) -> tuple[str, Remedy] | None:
     floor = run.metrics.get(metrics.LARGEST_ANGLE_FLOOR, 0)
     if floor >= limit:
         cause = f"has no biases and uncentred input, so its own optimum lies {floor:.3g}° from PCA's subspace"
-        # Centring alone may leave a run that is slow or noisy.
-        more = train_longer(run, limit, is_noisy=False)
-        return cause, Remedy(f"preprocess=center {more.overrides}", more.effort)
+        return cause, centre(run, limit)
+    is_uncentred = run.params["preprocess.center"] == "false"
     suspects = {
+        "your model on uncentred input": ("preprocess.center=true", run.is_users("architecture") and is_uncentred),
         "your objective": ("objective=mse", run.is_users("objective")),
         "weight decay": ("optimizer.weight_decay=0", run.number("optimizer.weight_decay") > 0),
         "your model": ("architecture=tied", run.is_users("architecture")),
@@ -115,15 +116,15 @@ def _movement(run: Evidence) -> tuple[float, np.ndarray]:
 def _has_settled(run: Evidence) -> bool:
     """Whether the largest angle has come to rest, with time enough to have moved on."""
     if run.optimizer == "lbfgs":
-        return run.epochs < int(run.params["epochs"])
-    if not run.epochs or forecast.fall(run, run.rates) < 6:
+        return run.has_stopped_itself
+    if not run.has_trained or forecast.fall(run, run.rates) < 6:
         return False
     fallen, changes = _movement(run)
     return abs(fallen) < 0.05 and np.median(np.abs(changes)) < 0.02
 
 
 def _is_noisy(run: Evidence) -> bool:
-    if run.optimizer == "lbfgs" or not run.epochs:
+    if run.optimizer == "lbfgs" or not run.has_trained:
         return False
     angle = run.metrics[metrics.LARGEST_ANGLE]
     time = forecast.fall(run, run.rates)
@@ -156,8 +157,8 @@ def _what_is_missing(run: Evidence) -> str:
 
 def _judge_errors(run: Evidence) -> Verdict:
     """A nonlinear model has no subspace, and goes by its errors."""
-    if not run.epochs:
-        return Verdict("undertrained", "did not train", Remedy("epochs=50"))
+    if not run.has_trained:
+        return Verdict("undertrained", "did not train", train_on(run))
     train = np.maximum(run.history[metrics.TRAIN_ERROR], TINY)
     test = np.maximum(run.history.get(metrics.TEST_ERROR, train), TINY)
     before, after = run.second_half(test)
@@ -172,8 +173,13 @@ def _judge_errors(run: Evidence) -> Verdict:
 
     # Noise lowers the best error by chance, and a falling rate lowers the median. Progress lowers both.
     fall = 1 - max(after.min() / before.min(), np.median(after) / np.median(before))
-    has_stopped_itself = run.epochs < int(run.params["epochs"])
-    if fall > CHANGE and not has_stopped_itself:
+    variance = run.eigenvalues.sum() / run.features
+    is_stuck = variance - train[-1] < (variance - run.metrics[metrics.PCA_TRAIN_ERROR]) / 2
+    if fall > CHANGE and not run.has_stopped_itself:
         cause = f"was still improving: its error fell by {fall:.0%} in the last quarter of training"
-        return Verdict("undertrained", cause, Remedy(f"epochs={min(5 * run.epochs, 100_000)}"), fall)
+        return Verdict("undertrained", cause, train_on(run, is_stuck), fall)
+    if is_stuck:
+        return Verdict("undertrained", "explains under half as much variance as PCA", train_on(run, is_stuck), 1)
+    if run.epochs < FEWEST_EPOCHS and not run.has_stopped_itself:
+        return Verdict("undertrained", "had too few epochs to level off", train_on(run))
     return Verdict("converged", f"levelled off at an error of {test[-1]:.4g}", badness=test[-1])
