@@ -1,6 +1,7 @@
 """python -m lae.apply encode|reconstruct|score RUN_ID INPUT --out FILE, and export RUN_ID --out DIR"""
 
 import argparse
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,16 +11,21 @@ import numpy as np
 from lae import output
 from lae.config import FALSE_ALARM
 from lae.data.files import File
+from lae.data.missing import filled
+from lae.data.questions import OpenQuestions
 from lae.data.source import Source, spans
 from lae.errors import LaeError, exit_on_error
 from lae.interrupts import Interrupts
-from lae.text import abridged
+from lae.text import abridged, both_ends
 from lae.tracking.location import STORE_HELP, Location
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from lae.trained import TrainedRun
+
+INHERITED = ("missing", "transpose", "encoding")  # from the run's settings; the others only decide where in doubt
+READING_FLAGS = (*INHERITED, "header", "decimal", "sheet", "array")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,11 +39,16 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--trust", action="store_true", help="let the store name a function that makes the model")
     parser.add_argument("--pca", action="store_true", help="use PCA at the run's k in the model's place")
     parser.add_argument("--store", help=STORE_HELP)
-    reading = parser.add_argument_group("reading the input")
+    reading = parser.add_argument_group("reading the input", "By default it is read as the training file was.")
     reading.add_argument("--label", metavar="COLUMN", help="copied to the output; `score` counts its mistakes by it")
     reading.add_argument("--exclude", metavar="COLUMN", action="append", default=[])
     reading.add_argument("--header", action=argparse.BooleanOptionalAction)
     reading.add_argument("--decimal", choices=["point", "comma"])
+    reading.add_argument("--missing", choices=["refuse", "drop", "median"])
+    reading.add_argument("--transpose", action=argparse.BooleanOptionalAction)
+    reading.add_argument("--sheet", metavar="NAME")
+    reading.add_argument("--array", metavar="NAME")
+    reading.add_argument("--encoding", metavar="NAME")
     scoring = parser.add_argument_group("score")
     scoring.add_argument("--false-alarm", type=float, default=FALSE_ALARM, metavar="RATE", help="default: %(default)s")
     scoring.add_argument("--calibrate", metavar="FILE", help="normal rows to set the thresholds on")
@@ -46,12 +57,25 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _read(path: str, label: str | None, run: "TrainedRun", arguments: argparse.Namespace) -> Source:
-    file = File(path, label, tuple(arguments.exclude), (), arguments.header, arguments.decimal)
-    source = file.read(run.feature_names, run.features)
-    run.require_image_shape(source.image_shape)
+    """Read rows as the training file was read, but for what the flags say."""
+    trained_with = run.config["dataset"] if run.config["dataset"]["_target_"] == File.TARGET else {}
+    settings = {key: trained_with[key] for key in INHERITED if key in trained_with}
+    settings |= {key: value for key in READING_FLAGS if (value := getattr(arguments, key)) is not None}
+    file = File(path, label, tuple(arguments.exclude), **settings)
+    medians = run.preprocessing.get("medians")
+    if file.missing == "median" and medians is None:
+        raise LaeError("--missing median needs a run that was trained with dataset.missing=median: use --missing drop")
+    try:
+        source = file.read(run.training_file)
+    except OpenQuestions as questions:
+        raise questions.for_apply(sys.argv[1:]) from None
+    run.require_image_shape(source.image_shape or source.reading.row_shape)
+    run.require_pixel_scale(source.full_scale, source.values)
+    if medians is not None and len(medians) == source.values.shape[1]:
+        source = filled(source, medians)
     print(*source.notes, sep="\n")
     if run.feature_names and not source.names:
-        print(f"Its columns have no names, and are taken in the order {abridged(run.feature_names)}.")
+        print(f"Its columns have no names, and are taken in the order {both_ends(run.feature_names)}.")
     return source
 
 
@@ -123,7 +147,7 @@ def _refuse_to_replace(arguments: argparse.Namespace, run: "TrainedRun") -> None
 def _apply(run: "TrainedRun", arguments: argparse.Namespace) -> None:
     source = _read(arguments.input, arguments.label, run, arguments)
     if source.empty_rows:
-        print(f"Each row of empty cells ({len(source.empty_rows):,}) gives an empty row, so that none shifts.")
+        print(f"Each empty or dropped row ({len(source.empty_rows):,}) gives an empty row, so that none shifts.")
     output.write(arguments.out, _results(run, source, arguments), source)
 
 

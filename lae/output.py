@@ -36,7 +36,7 @@ def require_free(path: Path) -> None:
 def write(path: Path, chunks: Chunks, source: Source) -> None:
     """Write a row for each row of the source, in the format of the suffix.
 
-    A table also gets each row's file name and label, where the source has them.
+    A table also gets each row's name and label, where the source has them.
     """
     write_format = _write_array if path.suffix.lower() == ".npy" else _write_table
     with _as_output(path), drafted(path) as draft:
@@ -115,21 +115,36 @@ def _write_table(path: Path, chunks: Chunks, source: Source) -> None:
     first = next(chunks)
     is_csv = path.suffix.lower() == ".csv"
     text = spreadsheet_text if is_csv else str
-    given = {"file": np.array(source.row_names) if source.row_names else None, "label": source.labels}
-    extras = {name: values for name, values in given.items() if values is not None and name not in first}
+    has_label = source.labels is not None and "label" not in first
+    title = source.row_names_title
+    while title in first or (title == "label" and has_label):
+        title += "_"
+    row_names = iter(_all_row_names(source))
 
     def as_table(chunk: "pd.DataFrame") -> pa.Table:
-        columns = {name: [text(str(value)) for value in values[chunk.index]] for name, values in extras.items()}
-        table = pa.table(columns | {text(name): values.to_numpy() for name, values in chunk.items()})
-        if not source.empty_rows:
-            return table
-        rows = np.insert(np.arange(len(chunk)), _gaps(chunk, source), -1)
-        table = table.take(pa.array(rows, mask=rows < 0))
-        if is_csv and table.num_columns == 1:  # one empty cell would be a blank line, which readers skip
+        columns = {text(name): values.to_numpy() for name, values in chunk.items()}
+        if source.labels is not None and has_label:
+            columns = {"label": [text(str(label)) for label in source.labels[chunk.index]]} | columns
+        table = pa.table(columns)
+        if source.empty_rows:
+            rows = np.insert(np.arange(len(chunk)), _gaps(chunk, source), -1)
+            table = table.take(pa.array(rows, mask=rows < 0))
+        if source.row_names:
+            return table.add_column(0, text(title), [list(map(text, itertools.islice(row_names, len(table))))])
+        if is_csv and source.empty_rows and table.num_columns == 1:  # readers would skip one empty cell's blank line
             return pa.table([table[0].fill_null(np.nan)], table.column_names)
         return table
 
     writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
-    with writer(str(path), as_table(first[:1]).schema) as file:
-        for chunk in itertools.chain([first], chunks):
-            file.write_table(as_table(chunk))
+    first_table = as_table(first)
+    with writer(str(path), first_table.schema) as file:
+        for table in itertools.chain([first_table], map(as_table, chunks)):
+            file.write_table(table)
+
+
+def _all_row_names(source: Source) -> np.ndarray:
+    """A name for each row of the output, the empty and the dropped ones too."""
+    names = np.array(source.row_names, object)
+    if not source.row_names or not source.empty_rows:
+        return names
+    return np.insert(names, source.empty_rows, np.array(source.empty_row_names, object))

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from lae import factors, metrics
+from lae.data.questions import OpenQuestions
 from lae.errors import LaeError
 from lae.grid import NO_PART_OF_A_NAME
 from lae.interrupts import Interrupts
@@ -127,7 +128,10 @@ def sweep(
 
     terminal = Terminal(quiet=not progress)
     with Interrupts([signal.SIGINT]) as interrupts, Runner(request.settings, name, without_passwords(call)) as runner:
-        runner.submit(request.specs, None if is_path else rows)
+        try:
+            runner.submit(request.specs, None if is_path else rows)
+        except OpenQuestions as questions:
+            raise questions.for_python() from None
         terminal.follow(runner, interrupts)
     result = Sweep(runner.sweep_id, _tabulate(runner))
     if not request.settings.dry_run:

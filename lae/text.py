@@ -1,6 +1,7 @@
 """Wording for messages, and users' text made safe to pass on."""
 
 import re
+import shlex
 from collections.abc import Sequence
 
 
@@ -18,6 +19,20 @@ def abridged(names: Sequence[str], most: int = 8) -> str:
     """List the first `most` names, and how many there are if that is not all."""
     listed = ", ".join(names[:most])
     return f"{listed}, ... ({len(names):,} in all)" if len(names) > most else listed
+
+
+def both_ends(names: Sequence[str], each: int = 5) -> str:
+    """List the first and the last names, and how many there are if that is not all."""
+    if len(names) <= 2 * each:
+        return ", ".join(names)
+    return f"{', '.join(names[:each])}, ..., {', '.join(names[-each:])} ({len(names):,} in all)"
+
+
+def shell_word(word: str) -> str:
+    """Quote a word for the shell. One with apostrophes reads better in double quotes, where those are safe."""
+    if "'" in word and not re.search(r'["$`\\!]', word):
+        return f'"{word}"'
+    return shlex.quote(word)
 
 
 def spreadsheet_text(cell: str) -> str:

@@ -19,9 +19,10 @@ from lae.checkpoint import Arrays, from_npz, section
 from lae.config import FALSE_ALARM
 from lae.config import options as o
 from lae.config.parse import arguments_of, built_in_targets, parse_option
-from lae.data.columns import finder
+from lae.data.columns import Trained, finder
+from lae.data.files import File
 from lae.data.rows import Scaling
-from lae.data.source import Source, spans
+from lae.data.source import Reading, Source, spans
 from lae.engine import models
 from lae.engine.codec import Codec, precision, rebuild, signature
 from lae.errors import LaeError, cause
@@ -31,7 +32,7 @@ from lae.tracking.location import Location
 from lae.tracking.store import Store
 
 SCORES = ["error", "t2"]
-PREPROCESSING = ("offset", "scale", "unit", "full_scale", "image_shape", "feature_names")
+PREPROCESSING = ("offset", "scale", "unit", "full_scale", "image_shape", "feature_names", "medians")
 
 
 def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca: bool = False) -> "TrainedRun":
@@ -263,7 +264,8 @@ class TrainedRun:
         dict of str to ndarray
             The module sees (x − `offset`) / `scale` / `unit`, of which the first two are shaped (features,) and
             `unit` is a number. `full_scale` is 255 for 8-bit pixels, else 1. `image_shape` and `feature_names` are
-            empty if the training data had none.
+            empty if the training data had none. A run with `dataset.missing=median` also has the `medians` (features,)
+            that fill missing cells.
 
         Examples
         --------
@@ -271,7 +273,39 @@ class TrainedRun:
         >>> load_run(RUN_ID).preprocessing["offset"].shape
         (8,)
         """
-        return {name: self._arrays[name] for name in PREPROCESSING}
+        return {name: self._arrays[name] for name in PREPROCESSING if name in self._arrays}
+
+    @property
+    def training_file(self) -> Trained:
+        """What the run knows of its training data, by which `lae.apply` reads new rows alike.
+
+        Returns
+        -------
+        Trained
+            The features' names and number, and what was settled in reading the file, such as its decimal mark.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).training_file.count
+        8
+        """
+        settings = self.config["dataset"] if self.config["dataset"]["_target_"] == File.TARGET else {}
+        if "reading" in self._arrays:
+            stored = json.loads(self._arrays["reading"].item())
+        else:  # 0.1.0 stored only the settings
+            stored = {"header": settings.get("header"), "decimal": settings.get("decimal")}
+        reading = Reading(**{key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()})
+        others = [settings.get("label"), *settings.get("exclude", ())]
+        return Trained(
+            self.feature_names,
+            self.features,
+            reading,
+            others=tuple(name for name in others if name is not None),
+            keep=tuple(settings.get("keep", ())),
+            sheet=settings.get("sheet"),
+            array=settings.get("array"),
+        )
 
     @property
     def _scaling(self) -> Scaling:
@@ -433,6 +467,8 @@ class TrainedRun:
         if isinstance(rows, pd.DataFrame) and self.feature_names:
             find = finder([str(column) for column in rows.columns])
             rows = rows.iloc[:, [find(name) for name in self.feature_names]]
+        if isinstance(rows, pd.DataFrame) and rows.isna().any(axis=None):
+            rows = rows.to_numpy(object, na_value=np.nan)  # pandas' NA cannot become a float
         matrix = np.atleast_2d(np.asarray(rows))
         if matrix.dtype.kind not in "biuf":
             try:
@@ -443,7 +479,11 @@ class TrainedRun:
             raise LaeError(f"the run was trained on {self.features:,} features, and the rows are shaped {matrix.shape}")
         if matrix.ndim > 2:
             self.require_image_shape(matrix.shape[1:])
+        if matrix.dtype == np.uint8 and (matrix.ndim > 2 or self._image_shape):
+            self.require_pixel_scale(255, matrix)
         matrix = matrix.reshape(len(matrix), -1)
+        if "medians" in self._arrays and not np.isfinite(matrix).all():
+            matrix = np.where(np.isfinite(matrix), matrix, self._arrays["medians"])
         Source(matrix, names=self.feature_names).require_finite()
         if self._arrays["full_scale"] == 255 and matrix.dtype.kind == "f" and 0 < matrix.max() <= 1:
             raise LaeError("the run was trained on pixels from 0 to 255, and these are at most 1: multiply them by 255")
@@ -467,9 +507,47 @@ class TrainedRun:
         >>> from lae.trained import load_run
         >>> load_run(RUN_ID).require_image_shape((2, 4))
         """
-        trained = tuple(self._arrays["image_shape"].tolist())
+        trained = self._image_shape
         if trained and shape and [size for size in trained if size > 1] != [size for size in shape if size > 1]:
             raise LaeError(f"the run was trained on images shaped {trained}, and these are {tuple(shape)}")
+
+    def require_pixel_scale(self, full_scale: float, pixels: np.ndarray) -> None:
+        """Refuse whole-number pixels on another scale than the training data's.
+
+        Parameters
+        ----------
+        full_scale : float
+            The value of white in these pixels, such as 255.
+        pixels : ndarray
+            The images.
+
+        Raises
+        ------
+        LaeError
+            If the run was trained on pixels of another depth, or on values of about 0 to 1.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> load_run(RUN_ID).require_pixel_scale(1, rows)
+        """
+        trained_scale = float(self._arrays["full_scale"])
+        if full_scale in (1, trained_scale):
+            return
+        these = f"these are pixels from 0 to {full_scale:.0f}"
+        if trained_scale > 1:
+            raise LaeError(f"the run was trained on pixels from 0 to {trained_scale:.0f}, and {these}")
+        training_mean = self._scaling.undo(self._arrays["pca/mean"])
+        if np.abs(training_mean).max() <= 1 + 1e-9 and pixels.max() > 1:
+            raise LaeError(
+                f"the run was trained on values of about 0 to 1, and {these}: "
+                f"scale them as the training data was, such as by 1/{full_scale:.0f}, and give them as an array"
+            )
+
+    @property
+    def _image_shape(self) -> tuple[int, ...]:
+        """The shape of a training image, even if its channels came first."""
+        return tuple(self._arrays["image_shape"].tolist()) or self.training_file.reading.row_shape
 
 
 def _codec_and_scores(model: models.Autoencoder, arrays: Arrays) -> tuple[Codec, np.ndarray]:

@@ -90,16 +90,21 @@ def test_a_full_disk_is_named(run_id):
 
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
-def test_no_temporary_copy_outlives_a_signal(run_id, number):
+def test_no_temporary_copy_outlives_a_signal(run_id, number, monkeypatch):
     def copies():
         return list(Path(".cache/lae").glob("*/"))
 
     os.mkfifo("endless.csv")
-    with background(f"lae.apply encode {run_id} endless.csv --out codes.csv") as process, Path("endless.csv").open("w"):
+    Path("small.py").write_text("import lae.apply, lae.data.source as s\ns.IN_MEMORY_BYTES = 0\nlae.apply.main()\n")
+    line = f"small encode {run_id} endless.csv --out codes.csv"
+    with background(line) as process, Path("endless.csv").open("w") as pipe:
+        pipe.write(pd.concat([FRAME] * 100).to_csv(index=False))  # more than one block
+        pipe.flush()
         wait_for(copies)
         process.send_signal(number)
         assert "Traceback" not in process.communicate(timeout=60)[0]
-    if number == signal.SIGKILL:  # only the next command can clear up
+    if number == signal.SIGKILL:  # only the next command that needs a copy can clear up
+        monkeypatch.setattr("lae.data.source.IN_MEMORY_BYTES", 0)
         File("new.csv").read()
     assert not list(Path(".cache/lae").iterdir())
 

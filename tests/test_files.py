@@ -108,7 +108,6 @@ def test_ids_are_left_out_and_said_to_be():
         ("a,b\n1,2\n3,\n5,6\n", "row 2, column 'b' is empty"),
         ("a,b\n1,2\n3,4\n5,inf\n", "row 3, column 'b' holds 'inf'"),
         ("a,b\n1,2\nn/a,4\n5,6\n", "row 2, column 'a' holds 'n/a'"),
-        ("a,b\n1,red\n3,blue\n", "row 1, column 'b' holds 'red'.*dataset.exclude"),
         ("a;b\n1,5;2\n1.200;4\n5;6\n", "row 2, column 'a' holds '1.200'"),
         ('a,b\n"1,200",2\n"3,400",4\n', "decimals or thousands"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "columns"),
@@ -118,7 +117,7 @@ def test_ids_are_left_out_and_said_to_be():
         ("0,1,2\n" + "3,1,4\n" * 4, "dataset.header"),
         ("400,410,420\n" + "0.3,0.1,0.4\n" * 4, "dataset.header"),
         ("a,b\n" + "1.5,2\n" * 12 + "18,24\n", "row 13, the last, is the total"),
-        ("a,b,c\n1,red,May\n3,blue,June\n", "begin with text: b, c"),
+        ("b,c\nred,May\nblue,June\n", r"no feature is left.*b \(text\), c \(text\)"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ("größe,b\n1,2\n".encode("latin1"), "UTF-8"),
@@ -201,7 +200,7 @@ ARRAYS = {
 @pytest.mark.parametrize("large", [False, True])
 def test_an_array_in_memory_is_copied_and_taken_as_its_file_is_read(kind, large, monkeypatch):
     if large:
-        monkeypatch.setattr("lae.data.files.IN_MEMORY_BYTES", 100)
+        monkeypatch.setattr("lae.data.arrays.IN_MEMORY_BYTES", 100)
         monkeypatch.setattr("lae.data.source.IN_MEMORY_BYTES", 100)
     np.save("t.npy", ARRAYS[kind])
     for file in (File("t.npy"), File("t.npy", label="1", exclude=("2",))):

@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 
+from lae.data.questions import OpenQuestions
 from lae.errors import LaeError
 from lae.grid import Request
 from lae.interrupts import Interrupted, Interrupts
@@ -27,7 +28,10 @@ def launch(request: Request, shared_launch: str | None = None, inline: bool = Fa
             Interrupts() as interrupts,
             Runner(request.settings, request.name, request.command, shared_launch, inline) as runner,
         ):
-            runs = runner.submit(request.specs)
+            try:
+                runs = runner.submit(request.specs)
+            except OpenQuestions as questions:
+                raise questions.for_train(request.command) from None
             try:
                 terminal.follow(runner, interrupts)
             except LaeError as error:

@@ -1,19 +1,29 @@
-"""Which columns of a table are features, which is the label, and which are left out."""
+"""Which columns are features, which is the label and which are left out, as far as settings and names settle it."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
+from lae.data.source import DecimalMark, Missing, Reading
 from lae.errors import LaeError
-from lae.text import abridged
+from lae.text import both_ends
 
 LABEL_NAMES = ("label", "target", "class")
+# These name the label if the column holds text or a few whole numbers.
+CLASS_NAMES = ("labels", "targets", "classes", "y", "species", "variety", "cultivar", "diagnosis", "outcome", "digit")
 ID_NAME = re.compile(
-    r"(?i:(.*[_ .-])?(id|uuid)|index|idx|row_?(number|num|no)?|unnamed: \d+|__index_level_\d+__)|.*[a-z](Id|ID)"
+    r"(?i:(.*[_ .-])?(id|uuid)|index|idx|row[_.]?(number|num|no|names?)?|unnamed: \d+|__index_level_\d+__)"
+    r"|.*[a-z](Id|ID)"
 )
+AN_ID = "looks like a row index or an id"
+MOST_CLASSES = 30
+
+# "names" is text that differs in nearly every row, and "classes" is text with few values.
+Kind = Literal["numbers", "names", "classes", "text"]
 
 
 def canonical(name: str) -> str:
@@ -22,54 +32,146 @@ def canonical(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The role of each column, by its position."""
+class Trained:
+    """What a trained run knows of its data, by which new rows are read alike."""
 
-    features: list[int]
-    label: int | None
-    left_out: dict[int, str]  # column to reason
+    names: tuple[str, ...]  # of its features, if they had any
+    count: int  # of its features
+    reading: Reading = field(default_factory=Reading)
+    others: tuple[str, ...] = ()  # the columns that its settings named as the label or excluded
+    keep: tuple[str, ...] = ()
+    sheet: str | None = None
+    array: str | None = None
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """What the user said about the columns. Names match whatever their case, and in a file without a header a
-    column's name is its position from 0."""
+    """What the user said about a table. Without a header, a column's name is its position from 0."""
 
     label: str | None = None
     exclude: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
-    exactly: tuple[str, ...] = ()  # the features of a trained run, in its order
-    count: int = 0  # how many features it has, for when they or the columns have no names
+    header: bool | None = None
+    decimal: DecimalMark | None = None
+    missing: Missing = "refuse"
+    transpose: bool = False
+    run: Trained | None = None  # that the rows are read for
 
-    def may_be_feature(self, name: str) -> bool:
-        return canonical(name) not in map(canonical, (self.label or "", *self.exclude))
 
-    def choose(self, names: Sequence[str], head: Callable[[int], np.ndarray | None]) -> Choice:
-        """Give each column its role. `head` gives a column's first values, or None if they are not all numbers."""
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise LaeError(f"more than one column is named {repeated[0]!r}: give each its own name")
-        find = finder(names)
-        label = None if self.label is None else find(self.label)
-        if self.exactly:
-            features = [find(name) for name in self.exactly]
-            unused = sorted(set(range(len(names))) - {label, *features})
-            return Choice(features, label, dict.fromkeys(unused, "no feature of the run"))
+@dataclass
+class Roles:
+    """The role of each column, by its position."""
 
-        kept = set(map(find, self.keep))
-        left_out = dict.fromkeys(map(find, self.exclude), "excluded")
-        remaining = len(names) - len({label, *left_out} - {None})
-        all_are_features = remaining == self.count  # a trained run needs every one, so none is guessed to be an id
-        for column, name in enumerate(names):
-            if all_are_features or column in kept or column in left_out or column == label:
-                continue
-            if canonical(name) in LABEL_NAMES and label is None:
-                label = column
-            elif ID_NAME.fullmatch(name) or _counts_rows(head(column), column):
-                left_out[column] = "looks like a row index or an id"
-        features = [column for column in range(len(names)) if column != label and column not in left_out]
-        if not features:
-            raise LaeError(f"no feature is left among the columns {abridged(names)}: see dataset.keep")
-        return Choice(features, label, left_out)
+    names: Sequence[str]
+    named: bool  # if not, the names are the positions
+    label: int | None
+    left_out: dict[int, str]  # column to reason
+    settled: set[int]  # the features that are beyond question
+    label_is_guessed: bool = False  # it is a column of text, with nothing else to show for it
+    has_other_labels: bool = False  # they are in another array
+
+    @property
+    def has_sure_label(self) -> bool:
+        return self.has_other_labels or (self.label is not None and not self.label_is_guessed)
+
+    @property
+    def features(self) -> list[int]:
+        return [column for column in range(len(self.names)) if column != self.label and column not in self.left_out]
+
+    @property
+    def unsettled(self) -> list[int]:
+        """The features that only their values can still show to be something else."""
+        return [column for column in self.features if column not in self.settled]
+
+    def require_features(self) -> None:
+        if not self.features:
+            raise LaeError(f"no feature is left. {self.describe()[1]} See dataset.keep and dataset.transpose.")
+
+    def describe(self) -> tuple[str, str]:
+        """Two notes for the user: the features, and then the label with the columns left out."""
+        label = "none" if self.label is None else self.names[self.label]
+        left_out = [f"{self.names[column]} ({reason})" for column, reason in sorted(self.left_out.items())]
+        return (
+            f"Features: {both_ends([self.names[column] for column in self.features])}",
+            f"Label: {label}. Left out: {both_ends(left_out) or 'nothing'}.",
+        )
+
+
+def assign(
+    names: Sequence[str],
+    named: bool,
+    wanted: Wanted,
+    kinds: Sequence[Kind],
+    head: Callable[[int], np.ndarray],
+    index: Sequence[int] = (),
+) -> tuple[Roles, list[int]]:
+    """Give each column its role, and list the features in their order.
+
+    `head` gives a column's first numbers, and `index` has the columns that the file marks as row names.
+    """
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise LaeError(f"more than one column is named {repeated[0]!r}: give each its own name")
+    find = finder(names)
+    label = None if wanted.label is None else find(wanted.label)
+    left_out = dict.fromkeys(map(find, wanted.exclude), "excluded")
+    roles = Roles(names, named, label, left_out, settled=set(map(find, wanted.keep)))
+    if wanted.run:
+        features = _features_of(wanted.run, roles)
+        if features:
+            roles.settled = set(features)
+            roles.left_out = dict.fromkeys(set(range(len(names))) - {label, *features}, "no feature of the run")
+            return roles, features
+        roles.settled |= {column for column, name in enumerate(names) if name in wanted.run.keep}
+        roles.left_out |= {column: "as in training" for column in roles.features if names[column] in wanted.run.others}
+
+    if roles.label is None:
+        roles.label = _label_by_name(roles, kinds, head)
+    for column in roles.unsettled:
+        if column in index or ID_NAME.fullmatch(names[column]):
+            roles.left_out[column] = AN_ID
+    if roles.label is None and (classes := [column for column in roles.unsettled if kinds[column] == "classes"]):
+        roles.label = classes[-1] if classes[-1] == len(names) - 1 else classes[0]
+        roles.label_is_guessed = True
+    roles.left_out |= {column: "text" for column in roles.unsettled if kinds[column] != "numbers"}
+    roles.require_features()
+    return roles, roles.features
+
+
+def _features_of(run: Trained, roles: Roles) -> list[int]:
+    """The columns that are a trained run's features, or none if neither their names nor their number shows it."""
+    if run.names and roles.named:
+        return list(map(finder(roles.names), run.names))
+    if len(roles.features) == run.count:
+        return roles.features
+    if len(roles.names) == run.reading.columns and not roles.named:
+        return [column for column in roles.features if column not in run.reading.unused]
+    return []
+
+
+def _label_by_name(roles: Roles, kinds: Sequence[Kind], head: Callable[[int], np.ndarray]) -> int | None:
+    names = {column: canonical(roles.names[column]) for column in roles.unsettled}
+    for column, name in names.items():
+        if name in LABEL_NAMES:
+            return column
+    for column, name in names.items():
+        is_candidate = name in CLASS_NAMES and not is_coordinate(name, roles.names)
+        if is_candidate and (kinds[column] != "numbers" or classes_in(head(column))):
+            return column
+    return None
+
+
+def is_coordinate(name: str, names: Sequence[str]) -> bool:
+    """Whether a column is the y beside an x."""
+    return canonical(name) == "y" and "x" in map(canonical, names)
+
+
+def classes_in(values: np.ndarray) -> list[int]:
+    """A column's distinct values if they are a few whole numbers, each of which repeats on average. Else none."""
+    values = values[np.isfinite(values)]
+    distinct = np.unique(values)
+    if len(distinct) > min(MOST_CLASSES, len(values) / 3) or (distinct % 1).any():
+        return []
+    return list(map(int, distinct))
 
 
 def finder(names: Sequence[str]) -> Callable[[str], int]:
@@ -82,33 +184,7 @@ def finder(names: Sequence[str]) -> Callable[[str], int]:
         if name in exact:
             return exact[name]
         if spellings[canonical(name)] != 1:
-            raise LaeError(f"there is no column {name!r}. The columns are {abridged(names)}")
+            raise LaeError(f"there is no column {name!r}. The columns are {both_ends(names)}")
         return loose[canonical(name)]
 
     return find
-
-
-def _counts_rows(values: np.ndarray | None, column: int) -> bool:
-    """Whether a column looks like a row index.
-
-    That takes whole numbers which are consecutive in any order, or rise evenly, or rise at all in the first column.
-    """
-    if values is None or len(values) < 5 or not np.isfinite(values).all():
-        return False
-    values = values.astype(np.float64)
-    if (values != np.round(values)).any():
-        return False
-    steps = np.diff(values)
-    rising = len(values) >= 20 and (steps > 0).all() and (column == 0 or not np.ptp(steps))
-    consecutive = (np.diff(np.sort(values)) == 1).all()
-    return bool(rising or consecutive)
-
-
-def describe(names: Sequence[str], choice: Choice) -> tuple[str, ...]:
-    """Two notes for the user: the features, and then the label with the columns left out."""
-    label = "none" if choice.label is None else names[choice.label]
-    left_out = [f"{names[column]} ({reason})" for column, reason in choice.left_out.items()]
-    return (
-        f"Features: {abridged([names[column] for column in choice.features])}",
-        f"Label: {label}. Left out: {abridged(left_out) or 'nothing'}.",
-    )

@@ -3,10 +3,10 @@
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from lae.disk import scratch_folder, stamp
 from lae.errors import LaeError
 
 IN_MEMORY_BYTES = 400_000_000  # larger arrays are streamed from a file
+
+DecimalMark = Literal["point", "comma"]
+Missing = Literal["refuse", "drop", "median"]
 
 
 def spans(count: int, width: int, values: int = 1 << 20) -> Iterator[slice]:
@@ -67,6 +70,17 @@ def _spill(held: list[np.ndarray], rest: Iterator[np.ndarray]) -> Mapped:
     return mapped
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What was settled in reading a file. It is stored with the model, so that new rows are read alike."""
+
+    header: bool | None = None  # None if it was no table
+    decimal: DecimalMark | None = None  # None if nothing showed it
+    columns: int = 0  # how many it had, features or not
+    unused: tuple[int, ...] = ()  # the positions of those that were no features
+    row_shape: tuple[int, ...] = ()  # of an array with more than two axes
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """All the rows of a dataset, before any split or preprocessing, with what is known about them."""
@@ -78,8 +92,12 @@ class Source:
     full_scale: float = 1.0  # the value that counts as 1, such as 255 for pixels
     official_train_rows: int = 0  # how many leading rows the makers meant for training
     notes: tuple[str, ...] = ()  # how the file was understood, for the user to check
-    row_names: tuple[str, ...] = ()  # the file that each row came from
-    empty_rows: tuple[int, ...] = ()  # for each row of empty cells that was skipped, how many rows came before it
+    row_names: tuple[str, ...] = ()  # such as an id, or the file that the row came from
+    row_names_title: str = "file"  # their column's name in an output
+    empty_rows: tuple[int, ...] = ()  # for each row that was empty or was dropped, how many rows came before it
+    empty_row_names: tuple[str, ...] = ()  # of those rows, if there are row names
+    reading: Reading = field(default_factory=Reading)
+    medians: np.ndarray | None = None  # (d,), of the training rows, if they stand in for missing cells
     stamp: str = ""  # of a user's file that is mapped, from before it was first read
 
     @property

@@ -1,5 +1,6 @@
 """What a finished run leaves: its last metrics, its model, and the arrays that the report draws."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,17 @@ def _with_code_moments(model: Autoencoder, run: Snapshot) -> Codec:
 
 def _describe_data(run: Snapshot) -> dict[str, Any]:
     source = run.data.train.source
-    return vars(run.data.train.scaling) | {
+    described = vars(run.data.train.scaling) | {
         "feature_names": np.array(source.names, str),
         "image_shape": source.image_shape,
         "full_scale": source.full_scale,
         "pca/axes": run.reference,
         "pca/mean": run.data.mean,
+        "reading": json.dumps(vars(source.reading)),
     }
+    if source.medians is not None:
+        described["medians"] = source.medians
+    return described
 
 
 def _describe_codec(prefix: str, codec: Codec, scores: np.ndarray) -> Arrays:

@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from lae.config.schedules import Cosine
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.data.files import File
+from lae.data.missing import with_training_medians
 from lae.data.recipe import Recipe, read
 from lae.data.source import Reader, Source
 from lae.data.splits import Split
@@ -78,9 +79,10 @@ def _recipes(specs: Sequence[RunSpec], rows: Any) -> dict[Hashable, Recipe]:
 
     @functools.cache
     def read_once(reader: Reader, subset: bool) -> Source:
-        if rows is not None and isinstance(reader, File) and not subset:
-            return reader.take(rows)
-        return read(reader, subset)
+        if not isinstance(reader, File) or subset:
+            return read(reader, subset)
+        source = reader.read() if rows is None else reader.take(rows)
+        return replace(source, row_names=(), empty_row_names=())  # no worker needs them, and no store may get them
 
     recipes: dict[Hashable, Recipe] = {}
     checked = set()
@@ -90,6 +92,8 @@ def _recipes(specs: Sequence[RunSpec], rows: Any) -> dict[Hashable, Recipe]:
         source = read_once(reader, split.subset)
         if isinstance(reader, Spectrum):  # its rows depend on which of them train
             source = reader.read(train=split.cut(source)[0])
+        if isinstance(reader, File) and reader.missing == "median":
+            source = with_training_medians(source, split.cut(source)[0])
         recipe = Recipe.of(source, split, preprocess, sizes, max(spec.k for spec in group))
         keep = kept_bytes < KEPT_BYTES or type(split) is not Split  # a user's split is cut here alone
         # Another seed of a split that has passed is checked when its runs start.

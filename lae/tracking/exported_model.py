@@ -51,6 +51,8 @@ class Encoder(PythonModel):
             matrix = np.asarray(rows, np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"the rows must hold numbers: {error}") from error
+        if "medians" in self.arrays:
+            matrix = np.where(np.isfinite(matrix), matrix, self.arrays["medians"])
         finite = np.isfinite(matrix).all(axis=1)
         if not finite.all():
             raise ValueError(
