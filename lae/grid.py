@@ -4,6 +4,7 @@ Hydra's stock sweeper composes every job anew. Here each combination of groups i
 that are swept are set on it.
 """
 
+import functools
 import itertools
 import math
 import shlex
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader
@@ -25,6 +27,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from lae.config import CONFIG_DIR, GROUPS
+from lae.config.converging import until_converged
 from lae.config.parse import parse
 from lae.config.spec import MismatchError, RunSpec, Settings, as_typed
 from lae.errors import LaeError, cause
@@ -88,8 +91,9 @@ def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), sources:
         return request(grid.resolve_all(grid.jobs(overrides)), master.hydra, overrides, multirun=True)
 
 
-def resolve(config: DictConfig, choices: Mapping[str, str], sources: Sources | None = None) -> Job:
-    """One composed config, checked. `choices` names each group's option."""
+def resolve(config: DictConfig, hydra: Any, sources: Sources | None = None) -> Job:
+    """One composed config, checked. `hydra` is its node of that name."""
+    sources = sources or Sources()
     try:
         plain = {str(key): _plain(config[key]) for key in config if key not in ("hydra", "cases")}
     except MissingMandatoryValue as error:
@@ -98,8 +102,36 @@ def resolve(config: DictConfig, choices: Mapping[str, str], sources: Sources | N
         raise LaeError(f"{error.full_key}: {cause(error)}") from None
     for group in GROUPS:
         if isinstance(plain.get(group), dict):
-            plain[group]["name"] = choices.get(group)
-    return Job(*parse(plain, sources or Sources()))
+            plain[group]["name"] = hydra.runtime.choices.get(group)
+    spec, settings = parse(plain, sources)
+    return Job(until_converged(spec, _named(hydra), sources), settings)
+
+
+def _named(hydra: Any) -> set[str]:
+    """The keys that the user has set: on the command line, or in a YAML file of their own that it chooses."""
+    keys = {line.partition("=")[0].lstrip("+~") for line in hydra.overrides.task}
+    for source in hydra.runtime.config_sources:
+        if source.schema != "file":
+            continue
+        for group, name in hydra.runtime.choices.items():
+            path = Path(source.path, group, f"{name}.yaml")
+            if group == "experiment" or not path.is_relative_to(CONFIG_DIR):
+                keys |= _keys_in(path)
+    return keys
+
+
+@functools.lru_cache(maxsize=64)
+def _read_keys(path: Path, changed: int) -> set[str]:
+    """The top-level keys of a YAML file, those of its split, and the groups that its defaults choose."""
+    content = yaml.safe_load(path.read_bytes()) or {}
+    entries = [entry for entry in content.get("defaults", ()) if isinstance(entry, dict)]
+    groups = {key.rpartition("/")[2] for entry in entries for key in entry}
+    nested = {f"{key}.{inner}" for key, value in content.items() if key == "split" for inner in value}
+    return {*map(str, content), *nested, *groups}
+
+
+def _keys_in(path: Path) -> set[str]:
+    return _read_keys(path, path.stat().st_mtime_ns) if path.is_file() else set()
 
 
 def _plain(value: Any) -> Any:
@@ -209,7 +241,7 @@ class Grid:
         config = self._templates[template]
         for override in plain:
             OmegaConf.update(config, override.key_or_group, override.value())
-        return resolve(config, config.hydra.runtime.choices, self._sources)
+        return resolve(config, config.hydra, self._sources)
 
     def _resolve_as_a_job(self, config: DictConfig, number: int) -> Job:
         with flag_override(config.hydra, "readonly", False):
@@ -220,7 +252,7 @@ class Grid:
             environment = {str(name): str(value) for name, value in config.hydra.job.env_set.items()}
             self._note_environment(environment)
             with env_override(environment):
-                return resolve(config, config.hydra.runtime.choices, self._sources)
+                return resolve(config, config.hydra, self._sources)
         finally:
             HydraConfig.instance().cfg = outer
 

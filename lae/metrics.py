@@ -92,6 +92,9 @@ TEST_ERROR = declare(
     column=("test error", ".6g"),
     **_ERROR,
 )
+VALIDATION_ERROR = declare(
+    "loss/validation", "validation error", lambda run: run.errors.get("validation"), each_epoch=True, **_ERROR
+)
 PCA_TRAIN_ERROR = declare(
     "pca/loss_train",
     "PCA's training error",

@@ -20,6 +20,7 @@ from lae.config import FALSE_ALARM
 from lae.config import options as o
 from lae.config.parse import arguments_of, built_in_targets, parse_option
 from lae.data.columns import Trained, finder
+from lae.data.drift import TOO_ALIKE
 from lae.data.files import File
 from lae.data.rows import Scaling
 from lae.data.source import Reading, Source, spans
@@ -406,6 +407,12 @@ class TrainedRun:
         n = len(scores)
         if not 0 < false_alarm < 1:
             raise LaeError(f"a false-alarm rate lies between 0 and 1, got {false_alarm}")
+        if normal_rows is None and self._arrays.get("leak", 0) > TOO_ALIKE:
+            raise LaeError(
+                "neighbouring rows of the training file are much alike, so thresholds from its random test rows would "
+                "flag too many later ones. Train with split=ordered, or give other normal rows with --calibrate FILE "
+                "or as normal_rows. If the file is only sorted, shuffle it"
+            )
         if not n:
             raise LaeError(
                 "every row trained this run, so none is left to set thresholds on: "

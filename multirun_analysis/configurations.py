@@ -10,7 +10,8 @@ from lae.tracking import names
 from lae.tracking.manifest import Planned
 from multirun_analysis.results import Params
 
-ADDED_PARAMS = {"preprocess.rescale": "true"}  # runs from before a setting existed had this value
+# Runs from before a setting existed had this value.
+ADDED_PARAMS = {"preprocess.rescale": "true", "split.validation_fraction": "0.0"}
 
 
 def describe_configurations(runs: Sequence[Planned]) -> tuple[list[str], dict[str, Params]]:

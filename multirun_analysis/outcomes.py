@@ -125,7 +125,7 @@ def _facts(run: Evidence, limit: float) -> dict[str, object]:
     facts |= {
         "epochs": run.epochs,
         "steps": run.epochs * steps_per_epoch,
-        "budget_sets_rate": run.last_share_of_rate < 1 and "schedule.step_size" not in run.params,
+        "budget_sets_rate": run.last_share_of_rate < 1 and "schedule.gamma" not in run.params,
         "worst_unit_deg": run.diagnostics["unit_angles_deg"].max(),
     }
     if verdict.name == "learnt":

@@ -120,9 +120,14 @@ def table(rows=300, features=8, seed=0):
     return rng.normal(size=(rows, rotation.shape[1])) * 2 * 0.7 ** np.arange(rotation.shape[1]) @ rotation.T + 0.5
 
 
-def dataset(values=None, name="data.npy"):
+def bare(values=None, name="data.npy"):
     np.save(name, table() if values is None else values)
     return f"dataset=file dataset.path={Path(name).resolve()}"
+
+
+def dataset(values=None, name="data.npy"):
+    """With the study's recipe, which runs for as many epochs as it is told."""
+    return f"{bare(values, name)} optimizer=adam"
 
 
 def free_port():

@@ -2,3 +2,4 @@
 _target_: lae.data.splits.Split
 method: official
 train_rows: null # keep only this many
+validation_fraction: 0.0 # of the training rows

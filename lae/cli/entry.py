@@ -28,7 +28,7 @@ def run_job(config: DictConfig) -> float | None:
     if config.cases:
         raise LaeError(NEEDS_OUR_SWEEPER)
     hydra = HydraConfig.get()
-    jobs = [grid.resolve(config, hydra.runtime.choices)]
+    jobs = [grid.resolve(config, hydra)]
     if hydra.mode == RunMode.MULTIRUN:
         saved = Path(hydra.runtime.cwd, hydra.sweep.dir, "multirun.yaml")  # the only record of the launch's overrides
         overrides = OmegaConf.load(saved).hydra.overrides if saved.exists() else hydra.overrides

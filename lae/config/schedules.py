@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 
 class Schedule(Protocol):
@@ -55,3 +55,13 @@ class Step:
 
     def __call__(self, lr: float, done: int, epochs: int) -> float:
         return lr * self.gamma ** (done // self.step_size)
+
+
+@dataclass(frozen=True)
+class Plateau(Constant):
+    """The rate is cut whenever the error has stopped falling, and in the end the run stops: see `engine/plateau.py`."""
+
+    patience: PositiveInt
+    gain: Annotated[float, Field(ge=0, lt=1)]
+    gamma: Annotated[float, Field(gt=0, le=1)]
+    cuts: NonNegativeInt

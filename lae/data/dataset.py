@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lae.data import drift
 from lae.data.rows import Preprocess, Rows, Scaling, Sizes, mean_and_variance
 from lae.data.source import Source
 from lae.data.splits import Split
@@ -13,6 +14,8 @@ from lae.memory import require_memory
 from lae.pca import Pca, from_covariance, from_gram
 from lae.text import as_number
 
+PARTS = ("train", "validation", "test")
+WIDEST_SPREAD = 1e12  # of the top k eigenvalues; past it, the k-th is lost in the error's rounding
 MAX_SMALLER_SIDE = 16_384  # exact PCA takes time cubic in the smaller of rows and features
 
 
@@ -29,18 +32,20 @@ class Dataset:
     """Training and test rows with their PCA. All of it is in the model's units: see `Scaling`."""
 
     train: Rows
-    test: Rows  # there may be none
+    validation: Rows  # there may be none of these
+    test: Rows  # or of these
     mean: np.ndarray  # of the training rows
     moments: dict[str, Moments]  # of each of the `parts`; empty for wide data
     pca: Pca
     test_error_by_k: np.ndarray  # PCA's squared error for a test row, on average, at k = 0, 1, ...
     held_out_axes: np.ndarray  # (d, up to the largest k), of the test rows' own PCA
+    leak: float  # how alike neighbouring rows are, if the split has parted them: see `drift.likeness`
     notes: tuple[str, ...]
 
     @property
     def parts(self) -> tuple[str, ...]:
         """The names of the sets of rows that there are."""
-        return ("train", "test") if len(self.test) else ("train",)
+        return tuple(part for part in PARTS if len(getattr(self, part)))
 
     @property
     def shown(self) -> Rows:
@@ -60,9 +65,27 @@ class Dataset:
         return self.per_feature(self.pca.eigenvalues[k:].sum() if part == "train" else self.test_error_by_k[k])
 
     def require_rank(self, k: int) -> None:
+        """Refuse a k that the data has no k directions for, or whose k-th is lost in rounding."""
+        is_lost = k > self.pca.rank or self.pca.eigenvalues[0] > WIDEST_SPREAD * self.pca.eigenvalues[k - 1]
+        if is_lost and k < len(self.train):
+            self._require_like_sizes(k)
         if k > self.pca.rank:
             shape = f"{len(self.train):,} rows of {self.train.features:,} features"
             raise LaeError(f"k={k}: the training data ({shape}) has rank {self.pca.rank}, so k is 1 to {self.pca.rank}")
+
+    def _require_like_sizes(self, k: int) -> None:
+        _, variance = mean_and_variance(self.train.source, self.train.positions)
+        deviations = np.sqrt(variance) / self.train.scaling.scale
+        if k > np.count_nonzero(deviations):
+            return
+        largest, kth = np.argsort(-deviations)[[0, k - 1]]
+        ratio = deviations[largest] / deviations[kth]
+        if ratio > 1e4:
+            name = self.train.source.feature_name
+            raise LaeError(
+                f"k={k}: column {name(largest)!r} varies {ratio:.2g} times as much as column {name(kth)!r}, which "
+                "rounding then hides. Use preprocess=standardize, or leave that column out with dataset.exclude"
+            )
 
     @property
     def nbytes(self) -> int:
@@ -86,7 +109,11 @@ class Dataset:
 
 def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest_k: int) -> Dataset:
     """Split the rows, fit the preprocessing and PCA on the training rows, and measure PCA on the test rows."""
-    train_positions, test_positions = split.cut(source)
+    if isinstance(split, Split):
+        train_positions, validation_positions, test_positions = split.cut_in_three(source)
+    else:  # a user's own
+        train_positions, test_positions = split.cut(source)
+        validation_positions = train_positions[:0]
     n = len(train_positions)
     d = source.values.shape[1]
     _require_room_for_pca(n, d, largest_k)
@@ -94,9 +121,12 @@ def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest
     scaling = Scaling.fit(how, mean, variance, source.full_scale, sizes)
     scaled_mean = scaling.apply(mean)
     train = Rows(source, train_positions, scaling)
+    validation = Rows(source, validation_positions, scaling)
     test = Rows(source, test_positions, scaling)
     centring = replace(scaling, offset=mean)
-    centred = {"train": replace(train, scaling=centring), "test": replace(test, scaling=centring)}
+    centred = {
+        part: replace(rows, scaling=centring) for part, rows in zip(PARTS, (train, validation, test), strict=True)
+    }
 
     about_mean = {part: _moments(rows) for part, rows in centred.items() if len(rows) and d <= n}
     moments = {part: replace(found, mean=found.mean + scaled_mean) for part, found in about_mean.items()}
@@ -106,14 +136,19 @@ def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest
         reference = from_gram(centred["train"].column_blocks, largest_k)
 
     oddities = _note_on_huge_test_values(test) if how.standardize else _note_on_dominant_feature(source, variance)
+    leak = drift.likeness(source) if getattr(split, "method", "") in ("random", "stratified") else 0.0
+    if leak > drift.TOO_ALIKE:
+        oddities += (drift.NOTE,)
     return Dataset(
         train,
+        validation,
         test,
         scaled_mean,
         moments,
         reference,
         test_error_by_k=_errors_by_k(centred["test"], about_mean.get("test"), reference.axes),
         held_out_axes=_own_axes(test, moments.get("test"), largest_k),
+        leak=leak,
         notes=source.notes + oddities + _note_on_divisor(scaling),
     )
 

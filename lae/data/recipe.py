@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from lae.data.dataset import Dataset, prepare
+from lae.data.dataset import PARTS, Dataset, prepare
 from lae.data.mnist import Mnist
 from lae.data.rows import Preprocess, Sizes
 from lae.data.source import Reader, Source, spans
@@ -58,7 +58,8 @@ class Recipe:
         source = replace(self.source, storage=self.source.values)
         data = self.prepared
         if data is not None:
-            data = replace(data, train=replace(data.train, source=source), test=replace(data.test, source=source))
+            parts = {part: replace(getattr(data, part), source=source) for part in PARTS}
+            data = replace(data, **parts)  # type: ignore[arg-type]
         return replace(self, source=source, prepared=data)
 
 

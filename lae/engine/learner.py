@@ -12,10 +12,12 @@ from torch import Tensor
 from lae import metrics
 from lae.checkpoint import Arrays, Progress, Status, from_npz, to_npz
 from lae.config import options as o
+from lae.config.schedules import Plateau
 from lae.config.spec import DIVISOR, RunSpec
 from lae.engine import attributes, codec, models, results
 from lae.engine.batches import Batch, Tensors
 from lae.engine.losses import loss_function
+from lae.engine.plateau import Watch
 from lae.engine.randomness import seed_all
 from lae.engine.snapshot import Snapshot
 from lae.engine.updates import FirstOrder, Gradient, Lbfgs, OneByOne
@@ -52,11 +54,20 @@ class Learner:
         self.model.to(spec.device)
         self.loss = loss_function(spec.objective, float(data.pca.eigenvalues[spec.k - 1]))
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self._watch = self._watch_for_a_plateau()
+        self._best: dict[str, Tensor] = {}  # the weights at the lowest validation error that the watch has seen
         if progress.epoch < 0:
             self.optimizer = self._optimizer(None)
             self.record()
         else:
             self._resume(progress.state)
+
+    def _watch_for_a_plateau(self) -> Watch | None:
+        if not isinstance(self.spec.schedule, Plateau):
+            return None
+        rows = len(self.tensors.data.train)
+        errors = self._earlier.get(metrics.VALIDATION_ERROR, self._earlier.get(metrics.TRAIN_ERROR, ()))
+        return Watch(self.spec.schedule, math.ceil(rows / (self.spec.batch_size or rows)), errors)
 
     def _optimizer(self, state: Any) -> FirstOrder | OneByOne | Lbfgs:
         options = self.spec.optimizer
@@ -70,7 +81,7 @@ class Learner:
     def _resume(self, state: bytes) -> None:
         device = self.spec.device
         try:
-            weights, of_optimizer, kept = torch.load(io.BytesIO(state), map_location=device, weights_only=True)
+            weights, of_optimizer, kept, *best = torch.load(io.BytesIO(state), map_location=device, weights_only=True)
         except (MemoryError, torch.OutOfMemoryError):  # the checkpoint is sound, and worth keeping
             raise
         except Exception as error:  # damaged bytes can make it raise almost anything
@@ -81,10 +92,13 @@ class Learner:
             reason = " ".join(str(error).split())
             raise LaeError(f"a new model cannot take up its checkpoint ({reason}). rerun=true starts anew") from error
         self.optimizer = self._optimizer(of_optimizer)
+        self._best = best[0] if best else {}
+        self.snapshot = Snapshot(self.spec, self.model, self.tensors, self.reference)
 
     def rate(self, epoch: int) -> float:
         """The learning rate during `epoch`, which counts from 1."""
-        return self.spec.schedule(self._first_rate, max(epoch - 1, 0), max(self.spec.epochs, 1))
+        rate = self.spec.schedule(self._first_rate, max(epoch - 1, 0), max(self.spec.epochs, 1))
+        return rate * self._watch.share_of_rate if self._watch else rate
 
     @torch.enable_grad()
     def gradient(self, shares: Iterable[tuple[float, Batch]]) -> Gradient:
@@ -115,9 +129,27 @@ class Learner:
             self.error = f"the loss {fault} at epoch {self.epoch}: try a lower optimizer.lr"
             return
         rate = self.spec.optimizer.on_users_numbers(self.rate(self.epoch), self.tensors.data)
+        if self._watch:
+            is_last = self._follow(self._watch, is_last)
         self._rows.append(self.snapshot.measure(each_epoch=True) | {metrics.RATE: rate})
         if is_last:
             self.status = "finished"
+
+    def _follow(self, watch: Watch, is_last: bool) -> bool:
+        """Tell whether the run ends here. If it does, it goes back to its best weights, and is measured with those."""
+        errors = self.snapshot.errors
+        is_lowest = watch.observe(errors.get("validation", errors["train"]))
+        if is_lowest and "validation" in errors:
+            self._best = self._weights()
+        is_last = is_last or watch.has_converged
+        if is_last and self._best and not is_lowest:
+            self.model.load_state_dict(self._best, strict=False)  # a buffer may have been made since
+            self.snapshot = Snapshot(self.spec, self.model, self.tensors, self.reference)
+        return is_last
+
+    def _weights(self) -> dict[str, Tensor]:
+        """Copies, since a view would bring the whole stack with it."""
+        return {name: weight.clone() for name, weight in self.model.state_dict().items()}
 
     def _divergence(self, is_last: bool) -> str:
         """What has become of the loss, if it has diverged."""
@@ -151,9 +183,8 @@ class Learner:
         if self.status == "diverged":
             return Progress("diverged", self.error, history, params=params)
         buffer = io.BytesIO()
-        weights = {name: weight.clone() for name, weight in self.model.state_dict().items()}  # not the whole stack
         kept = to_npz(attributes.save((self.model, self.loss)) if self.spec.is_custom else {})
-        torch.save((weights, self.optimizer.state, kept), buffer)
+        torch.save((self._weights(), self.optimizer.state, kept, self._best), buffer)
         return Progress(history=history, state=buffer.getvalue(), params=params)
 
 

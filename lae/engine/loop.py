@@ -20,6 +20,7 @@ from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.engine.batches import Tensors
 from lae.engine.learner import Learner, UnreadableStateError
+from lae.engine.preconditioner import Variables
 from lae.engine.randomness import seed_all
 from lae.engine.stack import Stack
 from lae.engine.updates import FirstOrder, Lbfgs
@@ -73,7 +74,9 @@ def _train_epoch(learners: list[Learner], stack: Stack | None) -> bool:
         seed_all(int(seed), spec.device)
 
     if isinstance(lead.optimizer, Lbfgs):
-        return lead.optimizer.minimise(lead.full_gradient)
+        is_ours = spec.architecture.is_linear and not spec.is_custom
+        changed = Variables(lead.model, lead.tensors.data, lead.snapshot.errors["train"]) if is_ours else None
+        return lead.optimizer.minimise(lead.full_gradient, changed)
     if spec.batch_size is None:
         lead.optimizer.step(lead.full_gradient().tensors, lead.rate(epoch))
         return False

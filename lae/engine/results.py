@@ -19,6 +19,7 @@ def conclude(run: Snapshot) -> tuple[dict[str, float], dict[str, bytes]]:
     data = run.data
     model, arrays = as_stored(run)
     arrays["signature"] = signature(model, data.train.features)
+    arrays["leak"] = np.array(data.leak)
     codec = _with_code_moments(model, run)
     pca = baselines.pca_codec(data, spec.k)
     arrays |= _describe_data(run)
@@ -80,6 +81,7 @@ def _diagnostics(run: Snapshot, codec: Codec) -> Arrays:
     arrays = {
         "eigenvalues": run.data.pca.eigenvalues * unit_squared,
         "code_covariance": codec.code_covariance * unit_squared,
+        "notes": np.array(run.data.notes, str),
         "train_rows": np.array(len(run.data.train)),
     }
     if not run.has_subspace:

@@ -14,17 +14,18 @@ SMALLEST_CLASS = 5  # a rarer label could point to one person
 
 
 def points(data: Dataset, codecs: dict[str, Codec]) -> dict[str, np.ndarray]:
-    """Some rows: their codes in two dimensions if they have classes, and planar data with its reconstruction."""
+    """Some rows: their codes in two dimensions, and planar data with its reconstruction."""
     rows = data.shown.sample(PLOTTED_ROWS)
     arrays = {}
     classes = _classes(rows)
     if classes is not None:
         arrays["labels"] = classes
-        for name, codec in codecs.items():
-            codes = np.concatenate([codec.encode(block) for block in rows.row_blocks()])
-            if codes.shape[1] > 2:  # the plane in which they spread most
-                codes = (codes - codec.code_mean) @ axes.fix_signs(np.linalg.eigh(codec.code_covariance)[1][:, :-3:-1])
-            arrays[f"projection/{name}"] = _on_grid(codes * data.unit).astype(np.float32)
+    for name in codecs if classes is not None else ["pca"]:  # a biplot needs no classes
+        codec = codecs[name]
+        codes = np.concatenate([codec.encode(block) for block in rows.row_blocks()])
+        if codes.shape[1] > 2:  # the plane in which they spread most
+            codes = (codes - codec.code_mean) @ axes.fix_signs(np.linalg.eigh(codec.code_covariance)[1][:, :-3:-1])
+        arrays[f"projection/{name}"] = _on_grid(codes * data.unit).astype(np.float32)
     if rows.features == 2:
         plane = rows.take()
         versions = {"data": plane} | {name: codec.decode(codec.encode(plane)) for name, codec in codecs.items()}

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lae.config import options as o
+from lae.engine.preconditioner import Variables
 
 
 class Gradient(NamedTuple):
@@ -108,9 +109,15 @@ class Lbfgs:
         """`variance` is the data's, per feature: the loss of a model that has learnt nothing."""
         self.parameters = parameters
         self.variance = variance
-        self.tolerance = options.tolerance
-        self.optimizer = torch.optim.LBFGS(
-            parameters,
+        self.options = options
+        self.optimizer = self._optimizer(parameters)
+        self.state = self.optimizer.state[parameters[0]]
+        self.state.update(state or {})
+
+    def _optimizer(self, variables: list[Tensor]) -> torch.optim.LBFGS:
+        options = self.options
+        return torch.optim.LBFGS(
+            variables,
             max_iter=options.iterations,
             max_eval=25 * options.iterations,
             history_size=options.history,
@@ -118,20 +125,35 @@ class Lbfgs:
             tolerance_change=1e-9,
             line_search_fn="strong_wolfe",
         )
-        self.state = self.optimizer.state[parameters[0]]
-        self.state.update(state or {})
 
-    def minimise(self, gradient: Callable[[], Gradient]) -> bool:
-        """Do one block of iterations, and say whether it gained next to nothing."""
+    def minimise(self, gradient: Callable[[], Gradient], changed: Variables | None) -> bool:
+        """Do one block of iterations, in `changed` variables if need be, and say whether it gained next to nothing."""
+        if changed is None or not changed.are_needed:
+            losses = self._descend(self.optimizer, self.parameters, gradient)
+            return losses[0] - min(losses) <= self.options.tolerance * self.variance
+
+        def by_steps() -> Gradient:
+            changed.move()
+            return Gradient(gradient().value, changed.slopes())
+
+        self.state.clear()  # its curvature pairs belong to other variables, and to earlier weights
+        losses = self._descend(self._optimizer(changed.steps), changed.steps, by_steps)
+        changed.move()
+        return losses[0] - min(losses) <= self.options.tolerance * self.variance
+
+    def _descend(
+        self, optimizer: torch.optim.LBFGS, variables: list[Tensor], gradient: Callable[[], Gradient]
+    ) -> list[float]:
+        """Returns every loss that it met."""
         scale = self.VARIANCE_SCALED_TO / self.variance
         losses = []
 
         def closure() -> float:
             loss, gradients = gradient()
-            for parameter, slope in zip(self.parameters, gradients, strict=True):
-                parameter.grad = None if slope is None else slope.contiguous().mul_(scale)
+            for variable, slope in zip(variables, gradients, strict=True):
+                variable.grad = None if slope is None else slope.contiguous().mul_(scale)
             losses.append(loss)
             return loss * scale
 
-        self.optimizer.step(closure)
-        return losses[0] - min(losses) <= self.tolerance * self.variance
+        optimizer.step(closure)
+        return losses

@@ -138,7 +138,7 @@ class Lbfgs(Optimizer):
     def conflict(self, spec: "RunSpec") -> str | None:
         if spec.batch_size is not None:
             return f"batch_size={spec.batch_size}: L-BFGS's line search needs the full batch, batch_size=null"
-        if not isinstance(spec.schedule, Constant):
+        if type(spec.schedule) is not Constant:
             return f"{spec.chosen('schedule')}: L-BFGS chooses its own step sizes, and takes schedule=constant"
         if spec.dtype != "float64":
             return f"dtype={spec.dtype}: L-BFGS stalls unless dtype=float64"
