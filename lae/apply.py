@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from lae import output
+from lae import anomalies, output
 from lae.config import FALSE_ALARM
 from lae.data.files import File
 from lae.data.missing import filled
@@ -16,7 +14,7 @@ from lae.data.questions import OpenQuestions
 from lae.data.source import Source, spans
 from lae.errors import LaeError, exit_on_error
 from lae.interrupts import Interrupts
-from lae.text import abridged, both_ends
+from lae.text import both_ends
 from lae.tracking.location import STORE_HELP, Location
 
 if TYPE_CHECKING:
@@ -58,19 +56,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def _read(path: str, label: str | None, run: "TrainedRun", arguments: argparse.Namespace) -> Source:
     """Read rows as the training file was read, but for what the flags say."""
-    trained_with = run.config["dataset"] if run.config["dataset"]["_target_"] == File.TARGET else {}
-    settings = {key: trained_with[key] for key in INHERITED if key in trained_with}
+    intake = run.intake
+    settings = {key: value for key, value in intake.file_settings.items() if key in INHERITED}
     settings |= {key: value for key in READING_FLAGS if (value := getattr(arguments, key)) is not None}
     file = File(path, label, tuple(arguments.exclude), **settings)
     medians = run.preprocessing.get("medians")
     if file.missing == "median" and medians is None:
         raise LaeError("--missing median needs a run that was trained with dataset.missing=median: use --missing drop")
     try:
-        source = file.read(run.training_file)
+        source = file.read(intake.trained)
     except OpenQuestions as questions:
         raise questions.for_apply(sys.argv[1:]) from None
-    run.require_image_shape(source.image_shape or source.reading.row_shape)
-    run.require_pixel_scale(source.full_scale, source.values)
+    intake.require_like(source)
     if medians is not None and len(medians) == source.values.shape[1]:
         source = filled(source, medians)
     print(*source.notes, sep="\n")
@@ -79,34 +76,18 @@ def _read(path: str, label: str | None, run: "TrainedRun", arguments: argparse.N
     return source
 
 
-def _is_normal(labels: np.ndarray, normal: str | None) -> np.ndarray:
-    """For each row, whether its label is `normal`, or else one of the usual words for it."""
-
-    def spelling(label: object) -> str:
-        return str(label).casefold().removesuffix(".0")
-
-    values, inverse = np.unique(labels, return_inverse=True)
-    wanted = {"0", "false", "normal"} if normal is None else {spelling(normal)}
-    matches = np.array([spelling(value) in wanted for value in values])
-    if not matches.any():
-        present = abridged(list(map(str, values)))
-        raise LaeError(f"no row is labelled {' or '.join(sorted(wanted))}. Say with --normal which is: {present}")
-    print(f"Taking the label {abridged(list(map(str, values[matches])))} as normal; --normal chooses another.")
-    return matches[inverse]
-
-
 def _score(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> "pd.DataFrame":
     normal_rows = _read(arguments.calibrate, None, run, arguments).values if arguments.calibrate else None
     thresholds = run.thresholds(arguments.false_alarm, normal_rows)
     table = run.flag(source.values, thresholds)
-    flagged = table["anomaly"].to_numpy()
     print(f"Thresholds at the rate {arguments.false_alarm:g}: error {thresholds.error:.6g}, T² {thresholds.t2:.6g}.")
-    print(f"Flagged {flagged.sum():,} of {len(table):,} rows.")
+    print(f"Flagged {table['anomaly'].sum():,} of {len(table):,} rows.")
+    blamed, commonest = anomalies.top_columns(run, source.values, table[["error", "t2"]] / thresholds)
+    if commonest:
+        print(f"The column that adds most to a flagged row's score: {commonest}.")
     if source.labels is not None and (arguments.label or arguments.normal):
-        normal = _is_normal(source.labels, arguments.normal)
-        print(f"False positives: {(flagged & normal).sum():,} of {normal.sum():,} normal rows.")
-        print(f"False negatives: {(~flagged & ~normal).sum():,} of {(~normal).sum():,} anomalous rows.")
-    return table
+        print(*anomalies.against_labels(table, source.labels, arguments.normal), sep="\n")
+    return table if arguments.out.suffix.lower() == ".npy" else table.assign(top_columns=blamed)
 
 
 def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> Iterator["pd.DataFrame"]:

@@ -122,7 +122,10 @@ def _write_table(path: Path, chunks: Chunks, source: Source) -> None:
     row_names = iter(_all_row_names(source))
 
     def as_table(chunk: "pd.DataFrame") -> pa.Table:
-        columns = {text(name): values.to_numpy() for name, values in chunk.items()}
+        columns = {
+            text(name): values.to_numpy() if values.dtype.kind in "biuf" else list(map(text, values))
+            for name, values in chunk.items()
+        }
         if source.labels is not None and has_label:
             columns = {"label": [text(str(label)) for label in source.labels[chunk.index]]} | columns
         table = pa.table(columns)

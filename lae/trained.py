@@ -4,9 +4,10 @@ import json
 import pkgutil
 import re
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,11 +20,10 @@ from lae.checkpoint import Arrays, from_npz, section
 from lae.config import FALSE_ALARM
 from lae.config import options as o
 from lae.config.parse import arguments_of, built_in_targets, parse_option
-from lae.data.columns import Trained, finder
 from lae.data.drift import TOO_ALIKE
-from lae.data.files import File
+from lae.data.intake import Intake
 from lae.data.rows import Scaling
-from lae.data.source import Reading, Source, spans
+from lae.data.source import spans
 from lae.engine import models
 from lae.engine.codec import Codec, precision, rebuild, signature
 from lae.errors import LaeError, cause
@@ -276,41 +276,14 @@ class TrainedRun:
         """
         return {name: self._arrays[name] for name in PREPROCESSING if name in self._arrays}
 
-    @property
-    def training_file(self) -> Trained:
-        """What the run knows of its training data, by which `lae.apply` reads new rows alike.
-
-        Returns
-        -------
-        Trained
-            The features' names and number, and what was settled in reading the file, such as its decimal mark.
-
-        Examples
-        --------
-        >>> from lae.trained import load_run
-        >>> load_run(RUN_ID).training_file.count
-        8
-        """
-        settings = self.config["dataset"] if self.config["dataset"]["_target_"] == File.TARGET else {}
-        if "reading" in self._arrays:
-            stored = json.loads(self._arrays["reading"].item())
-        else:  # 0.1.0 stored only the settings
-            stored = {"header": settings.get("header"), "decimal": settings.get("decimal")}
-        reading = Reading(**{key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()})
-        others = [settings.get("label"), *settings.get("exclude", ())]
-        return Trained(
-            self.feature_names,
-            self.features,
-            reading,
-            others=tuple(name for name in others if name is not None),
-            keep=tuple(settings.get("keep", ())),
-            sheet=settings.get("sheet"),
-            array=settings.get("array"),
-        )
+    @cached_property
+    def intake(self) -> Intake:
+        """The checks that new rows go through, and how `lae.apply` reads a file for this run."""
+        return Intake(self.config["dataset"], self._arrays)
 
     @property
     def _scaling(self) -> Scaling:
-        return Scaling(self._arrays["offset"], self._arrays["scale"], float(self._arrays["unit"]))
+        return self.intake.scaling
 
     def transform(self, rows: ArrayLike) -> np.ndarray:
         """Preprocess rows as in training, and encode them.
@@ -458,103 +431,46 @@ class TrainedRun:
         flags = {f"{name}_flag": over[name].to_numpy() for name in SCORES}
         return scores.assign(**flags, anomaly=over.any(axis=1).to_numpy())
 
+    def contributions(self, rows: ArrayLike, score: Literal["error", "t2"] = "error") -> pd.DataFrame:
+        """Split each row's score among the features.
+
+        Parameters
+        ----------
+        rows : array-like or DataFrame of shape (n, features)
+            In the units of the training data. `TrainedRun` says which other shapes are taken.
+        score : {"error", "t2"}
+            A feature's part of `error` is its squared error. Its part of `t2` is its distance from the training mean,
+            times half the slope of `t2` along it.
+
+        Returns
+        -------
+        DataFrame of shape (n, features)
+            It keeps a DataFrame's index. Each row sums to its score, which for `t2` holds only in a linear model.
+
+        Examples
+        --------
+        >>> from lae.trained import load_run
+        >>> run = load_run(RUN_ID)
+        >>> bool(np.allclose(run.contributions(rows).sum(axis=1), run.scores(rows)["error"]))
+        True
+        """
+        if score not in SCORES:
+            raise LaeError(f"the score is error or t2, got {score!r}")
+        if score == "error":
+            parts = self._map_rows(rows, self._codec.squared_errors) * self._scaling.unit**2 / self.features
+        else:
+            parts = self._map_rows(rows, lambda x: self._codec.half_slopes_of_t2(x) * (x - self._arrays["pca/mean"]))
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        return pd.DataFrame(parts, index, self.feature_names or None)
+
     def _in_data_units(self, scores: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(scores * [self._scaling.unit**2, 1], columns=SCORES)
 
     def _map_rows(self, rows: ArrayLike, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Apply `function` to the preprocessed rows, a block at a time."""
-        matrix = self._matrix(rows)
+        matrix = self.intake.matrix(rows)
         scaling = self._scaling
         return np.concatenate([function(scaling.apply(matrix[span])) for span in spans(*matrix.shape)])
-
-    def _matrix(self, rows: Any) -> np.ndarray:
-        """The rows as finite numbers shaped (n, features), with the columns in the order of training."""
-        if isinstance(rows, pd.Series):
-            rows = rows.to_frame().T
-        if isinstance(rows, pd.DataFrame) and self.feature_names:
-            find = finder([str(column) for column in rows.columns])
-            rows = rows.iloc[:, [find(name) for name in self.feature_names]]
-        if isinstance(rows, pd.DataFrame) and rows.isna().any(axis=None):
-            rows = rows.to_numpy(object, na_value=np.nan)  # pandas' NA cannot become a float
-        matrix = np.atleast_2d(np.asarray(rows))
-        if matrix.dtype.kind not in "biuf":
-            try:
-                matrix = matrix.astype(np.float64)
-            except (TypeError, ValueError) as error:
-                raise LaeError(f"the rows must hold numbers: {error}") from error
-        if not matrix.size or matrix[0].size != self.features:
-            raise LaeError(f"the run was trained on {self.features:,} features, and the rows are shaped {matrix.shape}")
-        if matrix.ndim > 2:
-            self.require_image_shape(matrix.shape[1:])
-        if matrix.dtype == np.uint8 and (matrix.ndim > 2 or self._image_shape):
-            self.require_pixel_scale(255, matrix)
-        matrix = matrix.reshape(len(matrix), -1)
-        if "medians" in self._arrays and not np.isfinite(matrix).all():
-            matrix = np.where(np.isfinite(matrix), matrix, self._arrays["medians"])
-        Source(matrix, names=self.feature_names).require_finite()
-        if self._arrays["full_scale"] == 255 and matrix.dtype.kind == "f" and 0 < matrix.max() <= 1:
-            raise LaeError("the run was trained on pixels from 0 to 255, and these are at most 1: multiply them by 255")
-        return matrix
-
-    def require_image_shape(self, shape: Sequence[int]) -> None:
-        """Refuse images of another shape than the training images. A run on other data takes any shape.
-
-        Parameters
-        ----------
-        shape : sequence of int
-            One image's (height, width) or (height, width, channels), or empty for rows that are no images.
-
-        Raises
-        ------
-        LaeError
-            If the shapes differ in more than axes of length 1.
-
-        Examples
-        --------
-        >>> from lae.trained import load_run
-        >>> load_run(RUN_ID).require_image_shape((2, 4))
-        """
-        trained = self._image_shape
-        if trained and shape and [size for size in trained if size > 1] != [size for size in shape if size > 1]:
-            raise LaeError(f"the run was trained on images shaped {trained}, and these are {tuple(shape)}")
-
-    def require_pixel_scale(self, full_scale: float, pixels: np.ndarray) -> None:
-        """Refuse whole-number pixels on another scale than the training data's.
-
-        Parameters
-        ----------
-        full_scale : float
-            The value of white in these pixels, such as 255.
-        pixels : ndarray
-            The images.
-
-        Raises
-        ------
-        LaeError
-            If the run was trained on pixels of another depth, or on values of about 0 to 1.
-
-        Examples
-        --------
-        >>> from lae.trained import load_run
-        >>> load_run(RUN_ID).require_pixel_scale(1, rows)
-        """
-        trained_scale = float(self._arrays["full_scale"])
-        if full_scale in (1, trained_scale):
-            return
-        these = f"these are pixels from 0 to {full_scale:.0f}"
-        if trained_scale > 1:
-            raise LaeError(f"the run was trained on pixels from 0 to {trained_scale:.0f}, and {these}")
-        training_mean = self._scaling.undo(self._arrays["pca/mean"])
-        if np.abs(training_mean).max() <= 1 + 1e-9 and pixels.max() > 1:
-            raise LaeError(
-                f"the run was trained on values of about 0 to 1, and {these}: "
-                f"scale them as the training data was, such as by 1/{full_scale:.0f}, and give them as an array"
-            )
-
-    @property
-    def _image_shape(self) -> tuple[int, ...]:
-        """The shape of a training image, even if its channels came first."""
-        return tuple(self._arrays["image_shape"].tolist()) or self.training_file.reading.row_shape
 
 
 def _codec_and_scores(model: models.Autoencoder, arrays: Arrays) -> tuple[Codec, np.ndarray]:

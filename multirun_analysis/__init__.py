@@ -2,6 +2,7 @@
 
 from multirun_analysis.agreement import seed_agreement
 from multirun_analysis.cells import contrasts
+from multirun_analysis.components import components, loadings
 from multirun_analysis.effects import effects
 from multirun_analysis.load import list_sweeps, load
 from multirun_analysis.outcomes import convergence, verdicts
@@ -11,6 +12,7 @@ from multirun_analysis.variance import variance_shares
 
 __all__ = [
     "Results",
+    "components",
     "contrasts",
     "convergence",
     "curves",
@@ -18,6 +20,7 @@ __all__ = [
     "effects",
     "list_sweeps",
     "load",
+    "loadings",
     "seed_agreement",
     "summarize",
     "variance_shares",

@@ -12,6 +12,7 @@ from lae.diagnosis.verdicts import GOOD
 from lae.factors import label
 from lae.metrics import AXIS_DISTANCE, LARGEST_ANGLE, MEAN_ANGLE, TEST_ERROR, TRAIN_ERROR, title
 from lae.text import counted
+from multirun_analysis.components import Data, described, warnings
 from multirun_analysis.effects import SIGNIFICANT
 from multirun_analysis.focus import companions, main_error, separate_factors
 from multirun_analysis.outcomes import Outcomes
@@ -40,9 +41,10 @@ def findings(
     effects: pd.DataFrame,
     shares: pd.DataFrame,
     agreement: pd.DataFrame,
+    datasets: list[Data],
 ) -> list[str]:
     """Return the sentences, in the order in which the report shows them. `effects` must have its parts."""
-    sentences = [_count(results), *_caveats(results)]
+    sentences = [_count(results), *_caveats(results), *warnings(datasets)]
     if results.finished.empty:
         return sentences
     sentences += _learnt(outcomes)
@@ -58,6 +60,7 @@ def findings(
         sentences += _companions(results, factor)
     sentences += _chosen_rates(results, outcomes)
     sentences += _shares(shares, MEAN_ANGLE if MEAN_ANGLE in results.metrics else main_error(results))
+    sentences += described(datasets)
     sentences += _axes(results, outcomes)
     sentences += _agreement(agreement, outcomes.limit)
     return sentences

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -11,7 +12,8 @@ from lae.metrics import AXIS_ANGLES, AXIS_DISTANCE, GRASSMANN, MEAN_ANGLE, METRI
 from lae.tracking import names
 from multirun_analysis import figures
 from multirun_analysis.agreement import has_subspaces, unit_diagnostics, with_subspace
-from multirun_analysis.figures.style import COLOURS, evenly, series_names
+from multirun_analysis.components import MOST_TOLD, Data
+from multirun_analysis.figures.style import COLOURS, evenly, wrapped
 from multirun_analysis.focus import main_error, main_metrics
 from multirun_analysis.rate_law import descent
 from multirun_analysis.results import Results
@@ -21,7 +23,7 @@ MOST_EXAMPLES = 6
 MOST_PROJECTIONS = 4
 MOST_UNIT_CURVES = 48  # configurations, since a file is read for each of their runs
 # The sections of report.html.jinja that hold figures.
-TRAINING, FINAL, AXES, LEARNT = "Training", "Final results", "Axes", "What was learnt"
+TRAINING, FINAL, AXES, LEARNT, DATA = "Training", "Final results", "Axes", "What was learnt", "The data"
 # By the figure's name, which is also its files' name.
 CAPTIONS = {
     "loss": (
@@ -49,6 +51,12 @@ CAPTIONS = {
     ),
     "eigenspectrum": (
         "The smaller the gap after the k-th eigenvalue, the less the loss cares which direction comes last."
+    ),
+    "scree": "The share of the training rows' variance that each component holds. components.csv has them all.",
+    "loadings": "Each feature's weight in the first principal axes. loadings.csv has them all.",
+    "biplot": (
+        "Rows in the plane of the first two components: the test rows, if there are any. "
+        "An arrow shows which way a row moves when that feature rises."
     ),
     "agreement": (
         "Seeds that find one subspace may still choose different axes in it. Unrelated axes lie near 90° apart."
@@ -79,7 +87,7 @@ class Exhibit:
     @property
     def caption(self) -> str:
         """What the report says under the figure."""
-        return CAPTIONS.get(self.name, "The same for another metric, as its axis says.")
+        return CAPTIONS.get(self.name.partition("-")[0], "The same for another metric, as its axis says.")
 
 
 def examples(results: Results) -> dict[str, str]:
@@ -97,7 +105,9 @@ def first_seeds(runs: pd.DataFrame) -> dict[str, str]:
     return dict(zip(titles, firsts["run_id"], strict=True))
 
 
-def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame, limit: float) -> Iterator[Exhibit]:
+def exhibits(
+    results: Results, curves: pd.DataFrame, agreement: pd.DataFrame, found: list[Data], limit: float
+) -> Iterator[Exhibit]:
     """Draw each figure that these runs have the data for, in the report's order."""
     if results.finished.empty:
         return
@@ -107,6 +117,7 @@ def exhibits(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame, li
     if has_subspaces(results):
         yield from _axes(results, curves, agreement)
     yield from _single_runs(results)
+    yield from _data(found)
 
 
 def _training(results: Results, curves: pd.DataFrame) -> Iterator[Exhibit]:
@@ -148,19 +159,22 @@ def _final_results(results: Results) -> Iterator[Exhibit]:
         )
         yield Exhibit(FINAL, "spectrum", figure)
         yield Exhibit(FINAL, "encoder_decoder", figures.encoder_against_decoder(runs, configurations))
-    yield Exhibit(FINAL, "eigenspectrum", _eigenspectrum(results))
 
 
-def _eigenspectrum(results: Results) -> Figure:
-    """Draw the eigenvalues once for each dataset, split and preprocessing."""
-    data_factors = [factor for factor in results.factors if factor.startswith(("data", "split", "preprocess"))]
-    dataset_names = results.finished["configuration"].map(series_names(results.configurations[data_factors]))
-    by_dataset = list(results.finished.groupby(dataset_names, sort=False))
-    spectra = {}
-    for name, runs in evenly(by_dataset, len(COLOURS)):
-        eigenvalues = results.arrays(runs["run_id"].iloc[0])["eigenvalues"]
-        spectra[name] = (eigenvalues, runs)
-    return figures.eigenspectrum(spectra)
+def _data(found: list[Data]) -> Iterator[Exhibit]:
+    """Draw the components of the first few datasets, and the eigenvalues of several together."""
+    for number, data in enumerate(found[:MOST_TOLD], 1):
+        drawn = {"scree": figures.scree(data.components)}
+        if not data.is_images:  # whose axes are shown as pictures
+            drawn["loadings"] = figures.loading_bars(data.loadings)
+            if data.arrays.get("projection/pca", np.empty((0, 0))).shape[1] == 2:
+                drawn["biplot"] = figures.biplot(data.arrays, data.loadings)
+        for name, figure in drawn.items():
+            if data.name:
+                figure.suptitle(wrapped(data.name, 80), fontsize=9)
+            yield Exhibit(DATA, f"{name}-{number}" if number > 1 else name, figure)
+    spectra = {data.name: (data.arrays["eigenvalues"], data.runs) for data in evenly(found, len(COLOURS))}
+    yield Exhibit(DATA, "eigenspectrum", figures.eigenspectrum(spectra))
 
 
 def _axes(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) -> Iterator[Exhibit]:

@@ -22,6 +22,7 @@ from lae.tracking.summaries import Summary, publish
 from multirun_analysis import figures, formats, gallery, tables
 from multirun_analysis.agreement import has_subspaces, seed_agreement
 from multirun_analysis.cells import contrasts
+from multirun_analysis.components import MOST_TOLD, datasets, joined
 from multirun_analysis.effects import effects
 from multirun_analysis.findings import findings
 from multirun_analysis.focus import main_metrics
@@ -88,7 +89,10 @@ class Report:
         self.contrasts = contrasts(compared)
         self.shares = variance_shares(compared)
         self.agreement = seed_agreement(results)
-        self.findings = findings(compared, self._outcomes, self.summary, self._by_part, self.shares, self.agreement)
+        self._datasets = datasets(results)
+        self.findings = findings(
+            compared, self._outcomes, self.summary, self._by_part, self.shares, self.agreement, self._datasets
+        )
 
     @cached_property
     def overview(self) -> pd.DataFrame:
@@ -133,7 +137,9 @@ class Report:
         """
         files = {}
         sections = defaultdict(list)
-        for exhibit in gallery.exhibits(self.results, self.curves, self.agreement, self._outcomes.limit):
+        for exhibit in gallery.exhibits(
+            self.results, self.curves, self.agreement, self._datasets, self._outcomes.limit
+        ):
             saved = figures.save(exhibit.figure)
             for extension, content in saved.items():
                 files[f"figures/{exhibit.name}.{extension}"] = content
@@ -149,6 +155,8 @@ class Report:
             "contrasts.csv": formats.to_csv(self.contrasts),
             "variance.csv": formats.to_csv(self.shares),
             "agreement.csv": formats.to_csv(self.agreement),
+            "components.csv": formats.to_csv(joined(self._datasets, "components")),
+            "loadings.csv": formats.to_csv(joined(self._datasets, "loadings")),
             "summary.md": f"{formats.markdown_text(caption)}\n\n{formats.to_markdown(self.overview)}",
             "summary.tex": formats.to_latex(self.overview, caption),
         }
@@ -228,6 +236,7 @@ class Report:
             effects=tables.effects(self._by_part),
             lost=tables.lost(results),
             sections=sections,
+            datasets=[(data, tables.components(data), tables.loadings(data)) for data in self._datasets[:MOST_TOLD]],
             statistics={title(metric): tables.statistics(self.summary, metric) for metric in main_metrics(results)},
             contrasts={
                 title(metric): tables.contrasts(rows) for metric, rows in self.contrasts.groupby("metric", sort=False)

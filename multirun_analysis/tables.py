@@ -5,11 +5,16 @@ import pandas as pd
 from lae.metrics import TEST_ERROR, TRAIN_ERROR, is_geometric, title
 from lae.text import abridged
 from multirun_analysis.agreement import missed_directions
+from multirun_analysis.components import Data
 from multirun_analysis.effects import SIGNIFICANT
 from multirun_analysis.formats import number
 from multirun_analysis.outcomes import Outcomes
 from multirun_analysis.results import Results
 from multirun_analysis.statistics import seed_names
+
+MOST_COMPONENTS = 10
+MOST_AXES = 6
+MOST_FEATURES = 40
 
 
 def verdicts(outcomes: Outcomes) -> pd.DataFrame:
@@ -50,6 +55,20 @@ def effects(by_part: pd.DataFrame) -> pd.DataFrame:
             "verdict": rows["p_holm"].map(_verdict),
         }
     )
+
+
+def components(data: Data) -> pd.DataFrame:
+    """Format the first components' variances."""
+    rows = data.components[:MOST_COMPONENTS]
+    shares = {name.replace("_", " "): rows[name].map("{:.2%}".format) for name in ("share", "cumulative_share")}
+    return rows[["component"]].assign(eigenvalue=rows["eigenvalue"].map(number), **shares)
+
+
+def loadings(data: Data) -> pd.DataFrame:
+    """Format the first axes' weights, of the features that weigh most in them. Images get no rows."""
+    weights = data.loadings.set_index("feature").iloc[:, :MOST_AXES]
+    is_heavy = weights.abs().max(axis=1).rank(method="first", ascending=False) <= MOST_FEATURES
+    return weights[is_heavy & (not data.is_images)].map("{:+z.3f}".format).reset_index()
 
 
 def lost(results: Results) -> pd.DataFrame:

@@ -38,7 +38,7 @@ class Trained:
     names: tuple[str, ...]  # of its features, if they had any
     count: int  # of its features
     reading: Reading = field(default_factory=Reading)
-    others: tuple[str, ...] = ()  # the columns that its settings named as the label or excluded
+    exclude: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     sheet: str | None = None
     array: str | None = None
@@ -118,11 +118,18 @@ def assign(
     if wanted.run:
         features = _features_of(wanted.run, roles)
         if features:
+            others = sorted(set(range(len(names))) - set(features))
+            if label is None:
+                label_names = map(canonical, filter(None, (wanted.run.reading.label, *LABEL_NAMES)))
+                by_name = {canonical(names[column]): column for column in others if column not in left_out}
+                roles.label = next((by_name[name] for name in label_names if name in by_name), None)
             roles.settled = set(features)
-            roles.left_out = dict.fromkeys(set(range(len(names))) - {label, *features}, "no feature of the run")
+            roles.left_out = {column: "no feature of the run" for column in others if column != roles.label}
             return roles, features
+        if label is None and wanted.run.reading.label in names:
+            roles.label = find(wanted.run.reading.label)
         roles.settled |= {column for column, name in enumerate(names) if name in wanted.run.keep}
-        roles.left_out |= {column: "as in training" for column in roles.features if names[column] in wanted.run.others}
+        roles.left_out |= {column: "as in training" for column in roles.features if names[column] in wanted.run.exclude}
 
     if roles.label is None:
         roles.label = _label_by_name(roles, kinds, head)

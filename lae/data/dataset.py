@@ -15,7 +15,7 @@ from lae.pca import Pca, from_covariance, from_gram
 from lae.text import as_number
 
 PARTS = ("train", "validation", "test")
-WIDEST_SPREAD = 1e12  # of the top k eigenvalues; past it, the k-th is lost in the error's rounding
+WIDEST_SPREAD = 1e11  # of the top k eigenvalues; past it, the k-th is lost in the error's rounding
 MAX_SMALLER_SIDE = 16_384  # exact PCA takes time cubic in the smaller of rows and features
 
 
@@ -40,7 +40,8 @@ class Dataset:
     test_error_by_k: np.ndarray  # PCA's squared error for a test row, on average, at k = 0, 1, ...
     held_out_axes: np.ndarray  # (d, up to the largest k), of the test rows' own PCA
     leak: float  # how alike neighbouring rows are, if the split has parted them: see `drift.likeness`
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # how the rows were read and scaled
+    warnings: tuple[str, ...]  # what in them could mislead
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -135,10 +136,10 @@ def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest
     else:
         reference = from_gram(centred["train"].column_blocks, largest_k)
 
-    oddities = _note_on_huge_test_values(test) if how.standardize else _note_on_dominant_feature(source, variance)
+    warnings = _note_on_huge_test_values(test) if how.standardize else _note_on_dominant_feature(source, variance)
     leak = drift.likeness(source) if getattr(split, "method", "") in ("random", "stratified") else 0.0
     if leak > drift.TOO_ALIKE:
-        oddities += (drift.NOTE,)
+        warnings += (drift.NOTE,)
     return Dataset(
         train,
         validation,
@@ -149,7 +150,8 @@ def prepare(source: Source, split: Split, how: Preprocess, sizes: Sizes, largest
         test_error_by_k=_errors_by_k(centred["test"], about_mean.get("test"), reference.axes),
         held_out_axes=_own_axes(test, moments.get("test"), largest_k),
         leak=leak,
-        notes=source.notes + oddities + _note_on_divisor(scaling),
+        notes=source.notes + _note_on_divisor(scaling),
+        warnings=warnings,
     )
 
 

@@ -176,7 +176,9 @@ def _parse(blocks: Iterator[str], sample: Sample, notes: list[str]) -> Iterator[
             remarks.append(text)
         return "skip"
 
-    parsing = pyarrow.csv.ParseOptions(delimiter=sample.delimiter, newlines_in_values=True, invalid_row_handler=skip_or_stop)
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=sample.delimiter, newlines_in_values=True, invalid_row_handler=skip_or_stop
+    )
     as_text = pyarrow.csv.ConvertOptions(
         check_utf8=False, column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
     )
@@ -195,4 +197,4 @@ def _parse(blocks: Iterator[str], sample: Sample, notes: list[str]) -> Iterator[
             raise LaeError(f"the quote before {last_cell[:40]!r} is not closed")
         yield batch
     if remarks:
-        notes.append(f"Skipped {counted(len(remarks), 'line')} of text among the rows, such as {remarks[0][:40]!r}.")
+        notes.append(f"Skipped {counted(len(remarks), 'line')} of remarks among the rows.")

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 from lae.data import arrays
 from lae.data.columns import Trained, Wanted
-from lae.data.images import read_images
 from lae.data.questions import OpenQuestions
 from lae.data.source import DecimalMark, Missing, Source
 from lae.errors import LaeError, cause
@@ -66,6 +65,8 @@ class File:
             raise LaeError(f"only an {' or '.join(ARCHIVE_SUFFIXES)} file has an array to choose")
         parts = _parquet_files(path) if path.is_dir() else []
         if path.is_dir() and not parts:
+            from lae.data.images import read_images
+
             return read_images(path)
         if suffix in (".npy", ".npz"):
             return arrays.read_numpy(path, self.array, wanted)

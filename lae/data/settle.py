@@ -61,6 +61,7 @@ def settle(scan: Scan, wanted: Wanted) -> Source:
     if len(places) < len(scan.columns) or skipped.any():
         storage = collect(np.ascontiguousarray(values[span][kept[span]][:, places]) for span in spans(*values.shape))
     unused = tuple(column for column in range(len(roles.names)) if column not in features)
+    label = None if roles.label is None else roles.names[roles.label]
     return Source(
         storage,
         None if scan.labels is None else scan.labels[kept],
@@ -69,7 +70,7 @@ def settle(scan: Scan, wanted: Wanted) -> Source:
         row_names=() if scan.row_names is None else tuple(scan.row_names[kept].tolist()),
         empty_rows=tuple(kept.cumsum()[skipped].tolist()),
         empty_row_names=() if scan.row_names is None else tuple(scan.row_names[skipped].tolist()),
-        reading=Reading(columns=len(roles.names), unused=unused),
+        reading=Reading(label=label, columns=len(roles.names), unused=unused),
     )
 
 

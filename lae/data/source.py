@@ -76,6 +76,7 @@ class Reading:
 
     header: bool | None = None  # None if it was no table
     decimal: DecimalMark | None = None  # None if nothing showed it
+    label: str | None = None  # its column's name
     columns: int = 0  # how many it had, features or not
     unused: tuple[int, ...] = ()  # the positions of those that were no features
     row_shape: tuple[int, ...] = ()  # of an array with more than two axes

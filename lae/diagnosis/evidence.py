@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from lae.checkpoint import DIAGNOSTICS, HISTORY, MODEL, Arrays
-from lae.metrics import LARGEST_ANGLE, RATE
+from lae.metrics import LARGEST_ANGLE, RATE, VALIDATION_ERROR
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,11 @@ class Evidence:
     @property
     def has_stopped_itself(self) -> bool:
         return self.epochs < int(self.params["epochs"])
+
+    @property
+    def keeps_its_best(self) -> bool:
+        """Whether it ends with the weights of its lowest validation error."""
+        return "schedule.patience" in self.params and VALIDATION_ERROR in self.metrics
 
     @property
     def optimizer(self) -> str:

@@ -67,6 +67,13 @@ def train_on(run: Evidence, is_stuck: bool = False) -> Remedy:
     return Remedy(_written(changes), epochs)
 
 
+def stop_sooner(run: Evidence, best: int) -> Remedy:
+    """For a model that was at its best after so many epochs. L-BFGS cannot watch the validation error."""
+    if run.optimizer == "lbfgs":
+        return Remedy(f"epochs={max(best, 1)}", -best)
+    return Remedy("schedule=plateau split.validation_fraction=0.1")
+
+
 def _as_cosine(run: Evidence, rates: np.ndarray, limit: float) -> dict[str, object]:
     """What it takes for the rate to fall as low as `rates` do."""
     if "schedule.min_lr" in run.params and not run.is_users("schedule"):

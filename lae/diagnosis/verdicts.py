@@ -9,7 +9,7 @@ import numpy as np
 from lae import axes, metrics
 from lae.diagnosis import forecast
 from lae.diagnosis.evidence import Evidence
-from lae.diagnosis.remedies import Remedy, centre, train_longer, train_on
+from lae.diagnosis.remedies import Remedy, centre, stop_sooner, train_longer, train_on
 from lae.text import abridged
 
 LIMIT = 5.0  # degrees: the largest angle that counts as learnt
@@ -160,6 +160,11 @@ def _judge_errors(run: Evidence) -> Verdict:
     if not run.has_trained:
         return Verdict("undertrained", "did not train", train_on(run))
     train = np.maximum(run.history[metrics.TRAIN_ERROR], TINY)
+    variance = run.eigenvalues.sum() / run.features
+    is_stuck = variance - train[-1] < (variance - run.metrics[metrics.PCA_TRAIN_ERROR]) / 2
+    if run.has_stopped_itself and run.keeps_its_best and not is_stuck:
+        best = run.history[metrics.VALIDATION_ERROR].argmin()
+        return Verdict("converged", f"kept the weights of epoch {best}, whose validation error was the lowest")
     test = np.maximum(run.history.get(metrics.TEST_ERROR, train), TINY)
     before, after = run.second_half(test)
 
@@ -169,12 +174,10 @@ def _judge_errors(run: Evidence) -> Verdict:
     jitter = np.median(np.abs(np.diff(np.log(test[best:]), 2))) if best < run.epochs - 4 else 0
     if has_fitted_on and rise > max(CHANGE, 2 * jitter):
         cause = f"passed its best test error at epoch {best}, and ended {test[-1] / test[best] - 1:.0%} above it"
-        return Verdict("overfitted", cause, Remedy(f"epochs={max(best, 1)}", -best), rise)
+        return Verdict("overfitted", cause, stop_sooner(run, best), rise)
 
     # Noise lowers the best error by chance, and a falling rate lowers the median. Progress lowers both.
     fall = 1 - max(after.min() / before.min(), np.median(after) / np.median(before))
-    variance = run.eigenvalues.sum() / run.features
-    is_stuck = variance - train[-1] < (variance - run.metrics[metrics.PCA_TRAIN_ERROR]) / 2
     if fall > CHANGE and not run.has_stopped_itself:
         cause = f"was still improving: its error fell by {fall:.0%} in the last quarter of training"
         return Verdict("undertrained", cause, train_on(run, is_stuck), fall)

@@ -31,8 +31,27 @@ class Codec:
         codes = self.encode(rows)
         residual = self.decode(codes) - rows
         centred = codes - self.code_mean
-        squared_distance = (centred @ np.linalg.pinv(self.code_covariance, 1e-14, hermitian=True) * centred).sum(axis=1)
+        squared_distance = (centred @ self._code_precision * centred).sum(axis=1)
         return np.column_stack([np.einsum("ij,ij->i", residual, residual) / rows.shape[1], squared_distance])
+
+    def squared_errors(self, rows: np.ndarray) -> np.ndarray:
+        """(n, features)."""
+        return (self.decode(self.encode(rows)) - rows) ** 2
+
+    @torch.enable_grad()
+    def half_slopes_of_t2(self, rows: np.ndarray) -> np.ndarray:
+        """(n, features). An encoder that has no derivative gives zeros."""
+        x = torch.tensor(rows, dtype=precision(self.model), requires_grad=True)
+        codes = self.model.encode(x.clone())
+        if not codes.requires_grad:
+            return np.zeros_like(rows)
+        pull = (codes.detach().numpy() - self.code_mean) @ self._code_precision
+        [slopes] = torch.autograd.grad(codes, x, torch.tensor(pull, dtype=codes.dtype), materialize_grads=True)
+        return slopes.double().numpy()
+
+    @property
+    def _code_precision(self) -> np.ndarray:
+        return np.linalg.pinv(self.code_covariance, 1e-14, hermitian=True)
 
 
 @torch.no_grad()

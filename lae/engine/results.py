@@ -82,6 +82,7 @@ def _diagnostics(run: Snapshot, codec: Codec) -> Arrays:
         "eigenvalues": run.data.pca.eigenvalues * unit_squared,
         "code_covariance": codec.code_covariance * unit_squared,
         "notes": np.array(run.data.notes, str),
+        "warnings": np.array(run.data.warnings, str),
         "train_rows": np.array(len(run.data.train)),
     }
     if not run.has_subspace:

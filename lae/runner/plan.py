@@ -60,7 +60,7 @@ def plan(specs: Sequence[RunSpec], rows: Any = None) -> list[Run]:
 def notes(runs: Sequence[Run]) -> list[str]:
     """How the data was understood, and what was chosen for it."""
     prepared = [run for run in runs if run.recipe.prepared]
-    lines = list(dict.fromkeys(note for run in prepared for note in run.data.notes))
+    lines = list(dict.fromkeys(note for run in prepared for note in run.data.notes + run.data.warnings))
     rates = []
     for run in prepared:
         optimizer = run.spec.optimizer

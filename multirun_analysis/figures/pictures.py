@@ -142,13 +142,15 @@ def projections(runs: Mapping[str, Arrays]) -> Figure:
     figure, all_axes = style.panels(2 * len(runs), 4, size)
     for (name, arrays), model_axes, pca_axes in zip(runs.items(), all_axes[::2], all_axes[1::2], strict=True):
         labels = arrays["labels"].astype(str)
-        _scatter_by_label(model_axes, arrays["projection/model"], labels, name)
-        _scatter_by_label(pca_axes, arrays["projection/pca"], labels, "PCA at the same k")
+        scatter_by_label(model_axes, arrays["projection/model"], labels)
+        scatter_by_label(pca_axes, arrays["projection/pca"], labels)
+        model_axes.set_title(style.wrapped(name))
+        pca_axes.set_title("PCA at the same k")
     style.legend(figure, MOST_CLASSES)
     return figure
 
 
-def _scatter_by_label(axes: Axes, codes: np.ndarray, labels: np.ndarray, heading: str) -> None:
+def scatter_by_label(axes: Axes, codes: np.ndarray, labels: np.ndarray) -> None:
     """Plot codes (rows, 2), or codes (rows, 1) against the row's number, with a look for each common label."""
     if codes.shape[1] == 2:
         x, y = codes.T
@@ -158,14 +160,14 @@ def _scatter_by_label(axes: Axes, codes: np.ndarray, labels: np.ndarray, heading
     common = _common_labels(labels)
     is_rare = ~np.isin(labels, common)
     if is_rare.any():
-        axes.plot(x[is_rare], y[is_rare], ".", color=style.GREY, markersize=3, label="other labels")
+        rest = "other labels" if common else None
+        axes.plot(x[is_rare], y[is_rare], ".", color=style.GREY if common else style.NEUTRAL, markersize=3, label=rest)
     for index, label in enumerate(common):
         colour = style.COLOURS[index % len(style.COLOURS)]
         marker, size = ("o", 2.5) if index < len(style.COLOURS) else ("+", 4.5)
         in_class = labels == label
         # Without the space, Matplotlib would leave a label that starts with an underscore out of the legend.
         axes.plot(x[in_class], y[in_class], marker, color=colour, markersize=size, alpha=0.8, label=f" {label}")
-    axes.set_title(style.wrapped(heading))
 
 
 def _common_labels(labels: np.ndarray) -> list[str]:
