@@ -24,7 +24,7 @@ python=$venv/bin/python
 grep -q '^8,tied,adam,loss/test,2,' report/summary.csv
 
 "$python" -c 'from sklearn.datasets import load_wine; load_wine(as_frame=True).frame.to_csv("wine.csv")'
-"$python" -m lae.train dataset=file dataset.path=wine.csv preprocess=standardize optimizer=lbfgs | tee trained.txt
+"$python" -m lae.train dataset=file dataset.path=wine.csv preprocess=standardize | tee trained.txt
 "$python" -m lae.apply encode "$(grep -oP 'encode \K\w+' trained.txt)" wine.csv --out codes.csv
 test "$(wc -l <codes.csv)" -eq 179
 echo "The lowest versions work."

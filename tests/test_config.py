@@ -87,7 +87,7 @@ def test_the_grid_gives_hydras_own_configs(line):
     with composer(arguments) as (loader, master):
         [jobs] = BasicSweeper.split_arguments(OverridesParser.create(loader).parse_overrides(arguments), None)
         configs = [loader.load_sweep_config(master, job) for job in jobs]
-    assert list(request(line).specs) == [grid.resolve(own, own.hydra.runtime.choices)[0] for own in configs]
+    assert list(request(line).specs) == [grid.resolve(own, own.hydra)[0] for own in configs]
 
 
 def test_options_bring_their_settings_and_the_command_line_wins():
@@ -117,7 +117,7 @@ def test_each_preset_keeps_its_grid():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_trains(preset):
     # On the bundled images, so that it needs no download.
-    small = {"nonlinear": "", "rows": "split=subset10k split.train_rows=1024,2048"}
+    small = {"nonlinear": "", "rows": "split=subset10k split.train_rows=1024,2048", "gap_or_k": "", "rate_law": ""}
     data = small.get(preset, "dataset=mnist split=subset10k split.train_rows=800")
     ks = "" if preset == "nonlinear" else "k=4,8" if preset in ("paper1", "paper2") else "k=8"
     for run in planned(f"experiment={preset} seed=0 epochs=3 {ks} {data}"):

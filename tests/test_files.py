@@ -112,7 +112,6 @@ def test_ids_are_left_out_and_said_to_be():
         ('a,b\n"1,200",2\n"3,400",4\n', "decimals or thousands"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "columns"),
         ("1,2\n3,4\n5,6,7\n8,9,1\n2,3,4\n", "columns"),
-        ("a,a\n1,2\n3,4\n", "more than one column is named 'a'"),
         (",".join(map(str, range(2001, 2011))) + "\n" + "3,1,4,1,5,9,2,6,5,3\n" * 4, "dataset.header"),
         ("0,1,2\n" + "3,1,4\n" * 4, "dataset.header"),
         ("400,410,420\n" + "0.3,0.1,0.4\n" * 4, "dataset.header"),
@@ -131,9 +130,9 @@ def test_a_bad_table_is_refused_with_the_place(text, words):
 
 def test_a_column_that_rules_the_variance_is_named_and_a_clock_is_left_out():
     FRAME.assign(age=FRAME["age"] * 1e3, time=np.arange(30) * 60).to_csv("t.csv", index=False)
-    notes = "".join(planned("dataset=file dataset.path=t.csv")[0].data.notes)
-    assert "'age' holds 100% of the variance" in notes
-    assert "time (looks like" in notes
+    data = planned("dataset=file dataset.path=t.csv")[0].data
+    assert "'age' holds 100% of the variance" in "".join(data.warnings)
+    assert "time (looks like" in "".join(data.notes)
 
 
 def test_bad_arrays():

@@ -24,6 +24,9 @@ GRIDS = [
     f"{SMALL} preprocess.rescale=false downstream=true preprocess=standardize",
     f"{SMALL} split.train_rows=6",
     f"{SMALL} dtype=float32",
+    f"{SMALL} split=all,ordered",
+    f"{SMALL} schedule=plateau schedule.gain=0.5 schedule.patience=1 split.validation_fraction=0.2 epochs=30",
+    "dataset=spectrum epochs=2 dtype=float64",
     "dataset=line,curve optimizer=lbfgs optimizer.iterations=2 epochs=1",
     "k=4 epochs=1 dtype=float64",
 ]
@@ -39,7 +42,8 @@ def measure():
         measured[line] = []
         for run, result in zip(planned(line), train(line), strict=True):
             numbers = {name: value for name, value in final(result).items() if np.ndim(value) == 0}
-            numbers["held-out scores"] = stored(result)["model/held_out_scores"].mean()
+            if len(run.data.test):
+                numbers["held-out scores"] = stored(result)["model/held_out_scores"].mean()
             rounded = {name: float(f"{value:.10g}") for name, value in numbers.items()}
             measured[line].append({"identity": run.planned.identity, "numbers": rounded})
     return measured

@@ -56,7 +56,6 @@ def test_files_saved_over_during_a_sweep_do_not_reach_it(store):
 
 
 def test_a_mapped_file_that_is_saved_over_stops_the_sweep(store, monkeypatch):
-    from lae.data import files
     from lae.terminal import Terminal
 
     def say(_, *lines):
@@ -65,7 +64,7 @@ def test_a_mapped_file_that_is_saved_over_stops_the_sweep(store, monkeypatch):
 
     line = f"{dataset()} epochs=2 dtype=float64"
     with monkeypatch.context() as patch:
-        patch.setattr(files, "IN_MEMORY_BYTES", 0, raising=False)
+        patch.setattr("lae.data.arrays.IN_MEMORY_BYTES", 0)
         patch.setattr(Terminal, "say", say)
         with pytest.raises(LaeError, match=r"data\.npy changed while it was in use"):
             sweep(line)

@@ -55,7 +55,7 @@ def kind_of(cells: pa.Array) -> Kind:
     distinct = len(text.unique())
     if distinct > 0.9 * len(text):
         return "names"
-    return "classes" if distinct <= min(len(text) / 2, 100) and not pa.types.is_temporal(cells.type) else "text"
+    return "classes" if 1 < distinct <= min(len(text) / 2, 100) and not pa.types.is_temporal(cells.type) else "text"
 
 
 @dataclass(frozen=True)

@@ -126,8 +126,9 @@ def assign(
             roles.settled = set(features)
             roles.left_out = {column: "no feature of the run" for column in others if column != roles.label}
             return roles, features
-        if label is None and wanted.run.reading.label in names:
-            roles.label = find(wanted.run.reading.label)
+        trained_label = wanted.run.reading.label
+        if label is None and trained_label is not None and trained_label in names:
+            roles.label = find(trained_label)
         roles.settled |= {column for column, name in enumerate(names) if name in wanted.run.keep}
         roles.left_out |= {column: "as in training" for column in roles.features if names[column] in wanted.run.exclude}
 

@@ -69,7 +69,7 @@ def _blocks(open_file: Callable[[], IO[str]]) -> Iterator[str]:
     with open_file() as file:
         while block := file.read(BLOCK_CHARACTERS) + "".join(itertools.islice(file, SAMPLE_LINES)):
             in_quotes = '"' in block and block.count('"') % 2 == 1
-            rest = []
+            rest: list[str] = []
             while in_quotes and len(rest) < MOST_LINES_IN_A_CELL and (line := file.readline()):
                 rest.append(line)
                 in_quotes = line.count('"') % 2 == 0

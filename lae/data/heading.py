@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -56,8 +57,8 @@ def without_titles(grid: Grid) -> Grid:
     titles = list(itertools.takewhile(lambda position: _is_title(top[position], data), filled[:-2]))
     start = titles[-1] + 1 if titles else 0
     batches = itertools.chain([[cells[start:] for cells in head]], grid.batches)
-    batches = ([batch[column] for column in used] for batch in batches)
-    return Grid(batches, grid.delimiter, grid.skipped + len(titles), grid.notes)
+    narrowed = ([batch[column] for column in used] for batch in batches)
+    return Grid(narrowed, grid.delimiter, grid.skipped + len(titles), grid.notes)
 
 
 def as_table(grid: Grid, wanted: Wanted) -> Table:
@@ -73,8 +74,11 @@ def as_table(grid: Grid, wanted: Wanted) -> Table:
     if grid.skipped:
         grid.notes.append(f"Skipped {counted(grid.skipped, 'line')} above the table.")
     if named:
-        names = [cell or f"Unnamed: {column}" for column, cell in enumerate(rows[0])]
-        start = top.index(rows[0]) + 1
+        names = _made_distinct([cell or f"Unnamed: {column}" for column, cell in enumerate(rows[0])])
+        last = _last_header_row(rows)
+        if last:
+            grid.notes.append(f"Skipped {counted(last, 'row')} of words under the header, such as units.")
+        start = [position for position, row in enumerate(top) if any(row)][last] + 1
         head = [cells[start:] for cells in head]
     else:
         names = list(map(str, range(len(head))))
@@ -88,6 +92,22 @@ def has_words_above_numbers(rows: Sequence[Row]) -> bool:
     above = _above_numbers(rows)
     words = sum(map(is_word, above))
     return words > 0 and 2 * words >= len(above)
+
+
+def _made_distinct(names: list[str]) -> list[str]:
+    """Number the repeats, as gene, gene.1 and gene.2."""
+    seen = Counter[str]()
+    distinct = []
+    for name in names:
+        distinct.append(f"{name}.{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return distinct
+
+
+def _last_header_row(rows: Sequence[Row]) -> int:
+    """The position of the last row of a header that goes on below the names, with units or types."""
+    wordy = len(list(itertools.takewhile(lambda row: not any(map(is_number, row)), rows[1:])))
+    return wordy if 0 < wordy <= 2 and len(rows) > wordy + 1 and has_words_above_numbers(rows[1:]) else 0
 
 
 def _top(head: Batch) -> list[tuple[str, ...]]:

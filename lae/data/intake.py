@@ -38,10 +38,11 @@ class Intake:
         stored = {key: settings.get(key) for key in ("header", "decimal", "label")}  # all that 0.1.0 kept
         if "reading" in self.arrays:
             stored = json.loads(self.arrays["reading"].item())
+        fields: dict[str, Any] = {key: tuple(it) if isinstance(it, list) else it for key, it in stored.items()}
         return Trained(
             tuple(self.arrays["feature_names"].tolist()),
             len(self.arrays["offset"]),
-            Reading(**{key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}),
+            Reading(**fields),
             exclude=tuple(settings.get("exclude", ())),
             keep=tuple(settings.get("keep", ())),
             sheet=settings.get("sheet"),

@@ -59,7 +59,7 @@ class Recipe:
         data = self.prepared
         if data is not None:
             parts = {part: replace(getattr(data, part), source=source) for part in PARTS}
-            data = replace(data, **parts)  # type: ignore[arg-type]
+            data = replace(data, **parts)
         return replace(self, source=source, prepared=data)
 
 

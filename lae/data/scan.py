@@ -119,7 +119,7 @@ class _Pass:
         by_column = np.empty((len(self.columns), len(blank)))
         for place, column in enumerate(self.columns):
             by_column[place] = self.notation.parse(batch[column])
-        for place in np.flatnonzero(~(np.isfinite(by_column) | blank).all(axis=1)):
+        for place in np.flatnonzero(~(np.isfinite(by_column) | blank).all(axis=1)).tolist():
             column = self.columns[place]
             self._look_at_gaps(batch[column], by_column[place], blank, column)
         self.blank.append(blank)

@@ -114,4 +114,4 @@ def _note_on_gaps(by_row: np.ndarray, wanted: Wanted) -> tuple[str, ...]:
         return ()
     if wanted.missing == "drop":
         return (f"Dropped {counted(np.count_nonzero(by_row), 'row')} with a missing cell.",)
-    return (f"Filled {counted(by_row.sum(), 'missing cell')} with the training rows' medians.",)
+    return (f"Filled {counted(int(by_row.sum()), 'missing cell')} with the training rows' medians.",)

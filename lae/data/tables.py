@@ -1,7 +1,6 @@
 """A table from a text file, a workbook, Parquet or a DataFrame, with its features in columns."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -110,11 +109,7 @@ def _to_arrow(column: "pd.Series") -> pa.Array:
 
 def _from_grid(grid: Grid, wanted: Wanted) -> Table:
     grid = without_titles(grid)
-    if not wanted.transpose:
-        return as_table(grid, wanted)
-    table = as_table(without_titles(_transposed(grid)), wanted)
-    table.names = _made_distinct(table.names)
-    return table
+    return as_table(without_titles(_transposed(grid)) if wanted.transpose else grid, wanted)
 
 
 def _turned(table: Table, wanted: Wanted) -> Table:
@@ -122,9 +117,7 @@ def _turned(table: Table, wanted: Wanted) -> Table:
     order = [*table.index, *(column for column in range(len(table.names)) if column not in table.index)]
     header = [pa.array([table.names[column]]) for column in order]
     rows = ([as_text(_widened(batch[column])) for column in order] for batch in table.batches)
-    turned = as_table(_transposed(Grid(itertools.chain([header], rows))), wanted)
-    turned.names = _made_distinct(turned.names)
-    return turned
+    return as_table(_transposed(Grid(itertools.chain([header], rows))), wanted)
 
 
 def _widened(cells: pa.Array) -> pa.Array:
@@ -141,13 +134,3 @@ def _transposed(grid: Grid) -> Grid:
     by_row = cells.take(np.arange(width * height).reshape(width, height).T.ravel())
     batch = [by_row[row * width : (row + 1) * width] for row in range(height)]
     return Grid(iter([batch]), grid.delimiter, grid.skipped, grid.notes)
-
-
-def _made_distinct(names: list[str]) -> list[str]:
-    """Number the repeats, as gene, gene.1 and gene.2. Row names need not differ, but those of features must."""
-    seen = Counter[str]()
-    distinct = []
-    for name in names:
-        distinct.append(f"{name}.{seen[name]}" if seen[name] else name)
-        seen[name] += 1
-    return distinct

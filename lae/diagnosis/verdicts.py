@@ -163,7 +163,7 @@ def _judge_errors(run: Evidence) -> Verdict:
     variance = run.eigenvalues.sum() / run.features
     is_stuck = variance - train[-1] < (variance - run.metrics[metrics.PCA_TRAIN_ERROR]) / 2
     if run.has_stopped_itself and run.keeps_its_best and not is_stuck:
-        best = run.history[metrics.VALIDATION_ERROR].argmin()
+        best = int(run.history[metrics.VALIDATION_ERROR].argmin())
         return Verdict("converged", f"kept the weights of epoch {best}, whose validation error was the lowest")
     test = np.maximum(run.history.get(metrics.TEST_ERROR, train), TINY)
     before, after = run.second_half(test)

@@ -4,6 +4,8 @@ The error's curvature for a weight is about the variance that passes through it.
 So each weight is scaled by that curvature's root, as the model's own subspace shows it. PCA takes no part in this.
 """
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -58,7 +60,8 @@ class Variables:
 
     def slopes(self) -> list[Tensor | None]:
         """The gradient by `steps`, from that which the weights hold."""
-        return [self._scaled(self._mixes[index].T @ weight.grad, index) for index, weight in enumerate(self._weights)]
+        gradients = [cast(Tensor, weight.grad) for weight in self._weights]
+        return [self._scaled(self._mixes[index].T @ gradient, index) for index, gradient in enumerate(gradients)]
 
     def _scaled(self, matrix: Tensor, index: int) -> Tensor:
         """Outside the subspace, the scale is that of the weakest direction in it."""
