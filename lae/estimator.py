@@ -227,9 +227,7 @@ def _shortfall(learner: Learner) -> str:
         angle = np.degrees(run.decoder_angles.max())
         # Where eigenvalues are equal, a large angle costs no error, and is no fault.
         if angle > 1 and run.errors["train"] > (1 + 1e-6) * run.data.pca_error("train", spec.k):
-            remedy = 'Raise `epochs` or `lr`, or use optimizer="lbfgs".'
-            if is_lbfgs:
-                remedy = 'If the columns differ much in size, use preprocess="standardize". Else raise `epochs`.'
+            remedy = "Raise `epochs`." if is_lbfgs else 'Raise `epochs` or `lr`, or use optimizer="lbfgs".'
             return f"The model ended {angle:.3g}° from PCA's subspace. {remedy}"
     if is_lbfgs and learner.epoch == spec.epochs:
         return f"L-BFGS was still improving after {spec.epochs} epochs: raise `epochs`."

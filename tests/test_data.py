@@ -85,7 +85,7 @@ def test_an_offset_or_a_scale_costs_no_precision(offset, scale):
 
 
 def test_standardize_names_the_features_that_blow_up():
-    [note] = planned("preprocess=standardize")[0].data.notes
+    [note] = planned("preprocess=standardize")[0].data.warnings
     assert "(1,7" in note
 
 

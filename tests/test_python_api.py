@@ -131,7 +131,7 @@ def test_rows_in_memory_reuse_the_command_lines_runs(store):
         outcomes = sweep(f"{data} k=1,2 epochs=2 optimizer.lr=0.001,0.01,0.1")
         result = lae.sweep(rows, k=range(1, 3), epochs=2, **{"optimizer.lr": np.geomspace(1e-3, 1e-1, 3)})
         assert list(result.runs["run_id"]) == [outcome.run_id for outcome in outcomes]
-    assert lae.sweep(Path("t.parquet"), k=1, epochs=2).runs["run_id"][0] == outcomes[0].run_id
+    assert lae.sweep(Path("t.parquet"), k=1, epochs=2, optimizer="adam").runs["run_id"][0] == outcomes[0].run_id
     columns = ["k", "optimizer.lr", "seed", "status", "run_id", "loss/test", "decoder/grassmann"]
     pd.testing.assert_frame_equal(result.runs[columns], load(result.id).runs[columns])
 
@@ -164,7 +164,7 @@ def test_cases_tuples_a_config_dir_and_a_dry_run(store, monkeypatch):
         (table(), {"dataset": "line"}, "either the rows or a dataset"),
         (table(), {"architecture": awkward.Layers(8, 2)}, "give a class or a function"),
         (table(), {"objective": awkward.weighted}, "objective.by needs a value"),
-        (np.full((9, 2), np.nan), {}, "row 1, column '0' holds nan"),
+        (np.array([[np.nan, 1.5], *table(9, 2)]), {}, "row 1, column '0' holds nan"),
         (table(), {"cases": {"k": 2}}, "list of dicts"),
         ("nowhere.csv", {}, "no such file"),
     ],
@@ -199,9 +199,11 @@ def test_with_its_defaults_the_estimator_reaches_pca(name):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.filterwarnings("error")
 def test_the_estimator_says_when_it_has_not_converged_and_refuses_what_it_would_ignore():
-    with pytest.warns(ConvergenceWarning, match="from PCA's subspace.*standardize"):
-        lae.Autoencoder(3).fit(table() * [1e5, *[1] * 7])
+    with pytest.warns(ConvergenceWarning, match="from PCA's subspace.*Raise `epochs`"):
+        lae.Autoencoder(3, epochs=1, settings={"optimizer.iterations": 1}).fit(table())
+    lae.Autoencoder(3).fit(table() * [1e5, *[1] * 7])
     with pytest.warns(ConvergenceWarning, match="from PCA's subspace.*lbfgs"):
         lae.Autoencoder(optimizer="adam").fit(table())
     for options, words in [

@@ -87,7 +87,8 @@ def ids_and_targets(roles: Roles, numbers: Numbers) -> list[Doubt]:
     elif 0 in unsettled and _is_id(numbers.of(0)) and not _mostly(_is_id, numbers.samples(without=0)):
         doubts.append(Doubt(0, "an id", f"{len(np.unique(numbers.of(0))):,} different whole numbers", "exclude"))
 
-    if not roles.has_sure_label:
+    is_spectrum = "0" not in roles.names and all(re.fullmatch(r"[\d.,]+", name) for name in roles.names)
+    if not roles.has_sure_label and not is_spectrum:
         starts_with_id = 0 in roles.left_out or any(doubt.column == 0 for doubt in doubts)
         first = 1 if starts_with_id and not roles.named else 0
         for column in dict.fromkeys([len(roles.names) - 1, first]):

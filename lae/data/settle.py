@@ -113,5 +113,5 @@ def _note_on_gaps(by_row: np.ndarray, wanted: Wanted) -> tuple[str, ...]:
     if not by_row.any():
         return ()
     if wanted.missing == "drop":
-        return (f"Dropped {counted(np.count_nonzero(by_row), 'row')} with a missing cell.",)
+        return (f"Dropped {counted(int(np.count_nonzero(by_row)), 'row')} with a missing cell.",)
     return (f"Filled {counted(int(by_row.sum()), 'missing cell')} with the training rows' medians.",)
