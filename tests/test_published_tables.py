@@ -181,6 +181,19 @@ def test_a_tall_table_streams_in_blocks(monkeypatch):
     np.testing.assert_array_equal(source.values, frame[list("abc")])
 
 
+@pytest.mark.parametrize("late", ["0.5", "70000", '"1,200.5"', ""])
+@pytest.mark.parametrize("room", [10**6, 20_000])
+def test_whole_numbers_and_then_one_that_is_not(late, room, monkeypatch):
+    monkeypatch.setattr("lae.data.delimited.BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr("lae.data.source.IN_MEMORY_BYTES", room)
+    frame = pd.DataFrame(np.random.default_rng(0).integers(-300, 300, (3000, 3)), columns=list("abc"))
+    lines = frame.assign(label="007").to_csv(index=False).splitlines()
+    lines[2000] = f"{late},1,2,007"
+    source = File(save("\n".join(lines)), missing="drop", decimal="point").read()
+    np.testing.assert_array_equal(source.values, pd.read_csv("t.csv", thousands=",").dropna()[list("abc")])
+    assert set(source.labels) == {"007"}
+
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 
 

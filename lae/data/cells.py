@@ -1,5 +1,6 @@
 """How the cells of a table become numbers."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -76,6 +77,18 @@ class Notation:
         truths = pc.index_in(pc.utf8_lower(text), pa.array(["false", "true"]))
         return pc.coalesce(numbers.cast(pa.float64()), truths.cast(pa.float64())).to_numpy(zero_copy_only=False)
 
+    def parse_all(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        """The same with a row for each of some columns. Small whole numbers, such as pixels, are given as int16."""
+        if {column.type for column in columns} in ({pa.int16()}, {pa.float64()}):
+            numbers = pa.concat_arrays(columns).to_numpy(zero_copy_only=False).reshape(len(columns), -1)
+        else:
+            numbers = np.array([self.parse(column) for column in columns])
+        if numbers.dtype == np.int16:
+            return numbers
+        with np.errstate(invalid="ignore"):
+            narrow = numbers.astype(np.int16)
+        return narrow if (narrow == numbers).all() else numbers
+
     def _plain(self, text: pa.Array) -> pa.Array:
         """The text with a plain minus, a decimal point and no thousands separators."""
         mark, other_mark = ",." if self.decimal == "comma" else ".,"
@@ -111,6 +124,16 @@ def notation_of(columns: Sequence[pa.Array], delimiter: str, usual: DecimalMark 
     if delimiter == ";":  # which is used where the comma marks decimals
         return Notation("comma")
     return Notation("comma" if any(map(_has_points_for_thousands, columns)) else "point")
+
+
+def plain_type(columns: Sequence[pa.Array]) -> pa.DataType | None:
+    """The narrowest type that Arrow reads the first cells of all these columns of text as, if there is one."""
+    if all(column.type == pa.string() for column in columns):
+        cells = pa.concat_arrays([column[:200] for column in columns])
+        for kind in (pa.int16(), pa.float64()):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return cells.cast(kind).type
+    return None
 
 
 def _has_points_for_thousands(cells: pa.Array) -> bool:

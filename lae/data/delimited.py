@@ -15,6 +15,7 @@ import pyarrow.csv
 
 from lae.data.cells import is_number, is_word
 from lae.data.heading import Batch, Grid, has_words_above_numbers
+from lae.data.threads import map_ahead
 from lae.errors import LaeError
 from lae.text import counted
 
@@ -56,12 +57,13 @@ def open_delimited(path: Path, encoding: str) -> Grid:
 
     notes: list[str] = []
     body = first_block.split("\n", sample.start)[-1]
-    batches = _parse(itertools.chain([body], blocks), sample, notes)
+    types: dict[int, pa.DataType] = {}
+    batches = _parse(body, blocks, sample, types, notes)
     if names:
         head = next(batches)
         head = [pa.concat_arrays([pa.array([name or None], pa.string()), head[at]]) for at, name in enumerate(names)]
         batches = itertools.chain([head], batches)
-    return Grid(batches, sample.delimiter, len(titles), notes)
+    return Grid(batches, sample.delimiter, len(titles), notes, types.update)
 
 
 def _blocks(open_file: Callable[[], IO[str]]) -> Iterator[str]:
@@ -160,11 +162,32 @@ def _uneven(line: str, columns: int, width: int) -> LaeError:
     return LaeError(f"the line {line.strip()[:60]!r} has {counted(columns, 'column')}, and the table {width:,} columns")
 
 
-def _parse(blocks: Iterator[str], sample: Sample, notes: list[str]) -> Iterator[Batch]:
-    """Each block's cells as text, with null for an empty one. Remarks among the rows are skipped, and go to `notes`."""
+def _parse(
+    first: str, others: Iterator[str], sample: Sample, types: dict[int, pa.DataType], notes: list[str]
+) -> Iterator[Batch]:
+    """Each block's cells, with null for an empty one. Remarks among the rows are skipped, and go to `notes`.
+
+    Cells are text, but for the columns that have been given `types` meanwhile, as long as their cells fit those.
+    """
+    remarks: list[str] = []
+
+    def parse(block: str) -> Batch:
+        try:
+            return _parse_block(block, sample, types.copy(), remarks)
+        except pa.ArrowInvalid:
+            types.clear()
+            return _parse_block(block, sample, {}, remarks)
+
+    yield parse(first)
+    yield from map_ahead(parse, others)
+    if remarks:
+        notes.append(f"Skipped {counted(len(remarks), 'line')} of remarks among the rows.")
+
+
+def _parse_block(block: str, sample: Sample, types: dict[int, pa.DataType], remarks: list[str]) -> Batch:
     names = list(map(str, range(sample.width)))
-    remarks = []
     uneven = []
+    skipped = []
 
     def skip_or_stop(row: pyarrow.csv.InvalidRow) -> str:
         text = row.text.strip(" \t\x1a")  # DOS ends a file with the last
@@ -173,28 +196,27 @@ def _parse(blocks: Iterator[str], sample: Sample, notes: list[str]) -> Iterator[
             uneven.append(_uneven(text, row.actual_columns, sample.width))
             return "error"
         if text:
-            remarks.append(text)
+            skipped.append(text)
         return "skip"
 
+    if sample.delimiter == ALIGNED:
+        block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
+    content = block.encode() + b"\n"
+    reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names)
     parsing = pyarrow.csv.ParseOptions(
-        delimiter=sample.delimiter, newlines_in_values=True, invalid_row_handler=skip_or_stop
+        delimiter=sample.delimiter, newlines_in_values='"' in block, invalid_row_handler=skip_or_stop
     )
-    as_text = pyarrow.csv.ConvertOptions(
-        check_utf8=False, column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+    by_name = {name: types.get(column, pa.string()) for column, name in enumerate(names)}
+    converting = pyarrow.csv.ConvertOptions(
+        check_utf8=False, column_types=by_name, null_values=[""], strings_can_be_null=True
     )
-    for block in blocks:
-        if sample.delimiter == ALIGNED:
-            block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
-        content = block.encode() + b"\n"
-        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names)
-        try:
-            table = pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, as_text)
-        except pa.ArrowInvalid as error:
-            raise (uneven[0] if uneven else error) from None
-        batch = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        last_cell = batch[-1][-1].as_py() if len(table) else None
-        if last_cell and last_cell.endswith("\n") and block.count('"') % 2:
-            raise LaeError(f"the quote before {last_cell[:40]!r} is not closed")
-        yield batch
-    if remarks:
-        notes.append(f"Skipped {counted(len(remarks), 'line')} of remarks among the rows.")
+    try:
+        table = pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, converting)
+    except pa.ArrowInvalid as error:
+        raise (uneven[0] if uneven else error) from None
+    batch = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    last_cell = batch[-1][-1].as_py() if len(table) else None
+    if isinstance(last_cell, str) and last_cell.endswith("\n") and block.count('"') % 2:
+        raise LaeError(f"the quote before {last_cell[:40]!r} is not closed")
+    remarks += skipped
+    return batch

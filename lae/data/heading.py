@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +19,8 @@ TOP_ROWS = 50
 
 Batch = list[pa.Array]  # some rows, as an array for each column
 Row = Sequence[str]
+# It tells a parser the types of some columns, so that it need not make text of their later cells.
+Expect = Callable[[dict[int, pa.DataType]], None]
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Grid:
     delimiter: str = ""  # none if the numbers were not stored as text, as in a workbook
     skipped: int = 0  # lines above it
     notes: list[str] = field(default_factory=list)  # complete once all the batches are read
+    expect: Expect = lambda types: None
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Table:
     index: tuple[int, ...] = ()  # the columns that the file itself marks as row names
     notes: list[str] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
+    expect: Expect = lambda types: None
 
 
 def without_titles(grid: Grid) -> Grid:
@@ -58,7 +62,11 @@ def without_titles(grid: Grid) -> Grid:
     start = titles[-1] + 1 if titles else 0
     batches = itertools.chain([[cells[start:] for cells in head]], grid.batches)
     narrowed = ([batch[column] for column in used] for batch in batches)
-    return Grid(narrowed, grid.delimiter, grid.skipped + len(titles), grid.notes)
+
+    def expect(types: dict[int, pa.DataType]) -> None:
+        grid.expect({used[column]: kind for column, kind in types.items()})
+
+    return Grid(narrowed, grid.delimiter, grid.skipped + len(titles), grid.notes, expect)
 
 
 def as_table(grid: Grid, wanted: Wanted) -> Table:
@@ -84,7 +92,7 @@ def as_table(grid: Grid, wanted: Wanted) -> Table:
         names = list(map(str, range(len(head))))
         grid.notes.append("The first row is taken as data; dataset.header=true would make it the names.")
     batches = itertools.chain([head], grid.batches)
-    return Table(names, named, batches, grid.delimiter, notes=grid.notes, questions=questions)
+    return Table(names, named, batches, grid.delimiter, notes=grid.notes, questions=questions, expect=grid.expect)
 
 
 def has_words_above_numbers(rows: Sequence[Row]) -> bool:

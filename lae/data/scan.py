@@ -14,6 +14,7 @@ from lae.data.heading import Batch, Table
 from lae.data.questions import Question
 from lae.data.settle import Scan, settle
 from lae.data.source import Source, collect, spans
+from lae.data.threads import map_ahead
 from lae.errors import LaeError
 
 
@@ -28,6 +29,8 @@ def read_table(table: Table, wanted: Wanted) -> Source:
     notation = _notation(table, [head[column] for column in columns], wanted)
     naming = _naming_column(table, roles, kinds, head)
 
+    if notation.decimal != "comma" and (plain := cells.plain_type([head[column] for column in columns])):
+        table.expect(dict.fromkeys(columns, plain))
     reader = _Pass(table, roles, columns, notation, naming)
     scan = reader.scan(itertools.chain([head], table.batches))
     _refuse_a_total(scan)
@@ -98,7 +101,7 @@ class _Pass:
         self.questions = list(table.questions)
 
     def scan(self, batches: Iterator[Batch]) -> Scan:
-        storage = collect(map(self._matrix, batches))
+        storage = collect(itertools.starmap(self._keep, map_ahead(self._convert, batches)), np.float64)
         text: dict[int | None, np.ndarray] = {column: np.concatenate(parts) for column, parts in self.text.items()}
         return Scan(
             storage,
@@ -112,19 +115,20 @@ class _Pass:
             self.questions,
         )
 
-    def _matrix(self, batch: Batch) -> np.ndarray:
+    def _convert(self, batch: Batch) -> tuple[Batch, np.ndarray]:
+        """The batch, with its numbers shaped (columns, rows)."""
+        return batch, self.notation.parse_all([batch[column] for column in self.columns])
+
+    def _keep(self, batch: Batch, by_column: np.ndarray) -> np.ndarray:
         blank = np.zeros(len(batch[0]), bool) if self.table.is_typed else _blank(batch)
         for column, parts in self.text.items():
             parts.append(np.array(cells.as_text(batch[column]).to_pylist(), dtype=str))
-        by_column = np.empty((len(self.columns), len(blank)))
-        for place, column in enumerate(self.columns):
-            by_column[place] = self.notation.parse(batch[column])
         for place in np.flatnonzero(~(np.isfinite(by_column) | blank).all(axis=1)).tolist():
             column = self.columns[place]
             self._look_at_gaps(batch[column], by_column[place], blank, column)
         self.blank.append(blank)
         self.rows += len(blank)
-        return by_column.T.copy()
+        return by_column.T
 
     def _look_at_gaps(self, column_cells: pa.Array, values: np.ndarray, blank: np.ndarray, column: int) -> None:
         """Count the words among the cells that gave no number. Those that may be thousands are read so, and asked."""

@@ -1,5 +1,6 @@
 """Rows as they were read, in memory or mapped from a file."""
 
+import itertools
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lae.disk import scratch_folder, stamp
 from lae.errors import LaeError
@@ -41,20 +43,30 @@ class Mapped:
         return Mapped, self._arguments
 
 
-def collect(chunks: Iterable[np.ndarray]) -> np.ndarray | Mapped:
-    """Stack chunks of rows, in a temporary file once they outgrow memory."""
+def collect(chunks: Iterable[np.ndarray], widest: DTypeLike | None = None) -> np.ndarray | Mapped:
+    """Stack chunks of rows, in a temporary file once they outgrow memory. Some may be narrower than the `widest`."""
     chunks = iter(chunks)
-    held = []
-    size = 0
-    for chunk in chunks:
-        held.append(chunk)
-        size += chunk.nbytes
-        if size > IN_MEMORY_BYTES:
-            return _spill(held, chunks)
-    return np.concatenate(held)
+    first = next(chunks)
+    features = first.shape[1]
+    widest = np.dtype(widest or first.dtype)
+    # Only the part that is written to takes up memory.
+    stacked = np.empty((IN_MEMORY_BYTES // (widest.itemsize * max(1, features)), features), first.dtype)
+    rows = 0
+    for chunk in itertools.chain([first], chunks):
+        if rows + len(chunk) > len(stacked):
+            held = [stacked[:rows], chunk]
+            del stacked
+            return _spill(held, chunks, widest)
+        if chunk.itemsize > stacked.itemsize:
+            narrow, stacked = stacked[:rows], np.empty_like(stacked, widest)
+            stacked[:rows] = narrow
+        stacked[rows : rows + len(chunk)] = chunk
+        rows += len(chunk)
+    stacked.resize((rows, features), refcheck=False)
+    return stacked
 
 
-def _spill(held: list[np.ndarray], rest: Iterator[np.ndarray]) -> Mapped:
+def _spill(held: list[np.ndarray], rest: Iterator[np.ndarray], dtype: np.dtype) -> Mapped:
     """Write the chunks to a file that lasts as long as the result. `held` is emptied, to free its memory."""
     with ExitStack() as cleanup:
         path = cleanup.enter_context(scratch_folder()) / "rows"
@@ -62,10 +74,10 @@ def _spill(held: list[np.ndarray], rest: Iterator[np.ndarray]) -> Mapped:
             rows = 0
             for part in (held, rest):
                 for chunk in part:
-                    file.write(np.ascontiguousarray(chunk).data)
+                    file.write(np.ascontiguousarray(chunk, dtype).data)
                     rows += len(chunk)
                 held.clear()
-        mapped = Mapped(path, chunk.dtype, (rows, chunk.shape[1]))
+        mapped = Mapped(path, dtype, (rows, chunk.shape[1]))
         weakref.finalize(mapped, cleanup.pop_all().close)
     return mapped
 
