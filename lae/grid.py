@@ -9,7 +9,7 @@ import itertools
 import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,12 +104,14 @@ def resolve(config: DictConfig, hydra: Any, sources: Sources | None = None) -> J
         if isinstance(plain.get(group), dict):
             plain[group]["name"] = hydra.runtime.choices.get(group)
     spec, settings = parse(plain, sources)
-    return Job(until_converged(spec, _named(hydra), sources), settings)
+    typed = tuple(line.partition("=")[0].lstrip("+~") for line in hydra.overrides.task)
+    spec = replace(spec, typed=typed, preset=hydra.runtime.choices.get("experiment"))
+    return Job(until_converged(spec, {*typed, *_set_in_files(hydra)}, sources), settings)
 
 
-def _named(hydra: Any) -> set[str]:
-    """The keys that the user has set: on the command line, or in a YAML file of their own that it chooses."""
-    keys = {line.partition("=")[0].lstrip("+~") for line in hydra.overrides.task}
+def _set_in_files(hydra: Any) -> set[str]:
+    """The keys that a preset sets, or a YAML file of the user's."""
+    keys = set()
     for source in hydra.runtime.config_sources:
         if source.schema != "file":
             continue

@@ -4,6 +4,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
+# An underscore between two letters or digits, as in batch_size, is no markup and needs no escape.
+MARKDOWN_SYMBOLS = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
+
 
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 run" or "1,200 runs"."""
@@ -33,6 +36,13 @@ def shell_word(word: str) -> str:
     if "'" in word and not re.search(r'["$`\\!]', word):
         return f'"{word}"'
     return shlex.quote(word)
+
+
+def markdown_text(text: str) -> str:
+    """Put text on one line, and escape whatever Markdown or HTML would take for markup."""
+    line = " ".join(text.splitlines())
+    escaped = MARKDOWN_SYMBOLS.sub(r"\\\g<0>", line)
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def spreadsheet_text(cell: str) -> str:

@@ -1,6 +1,7 @@
 """python -m lae.ui: the MLflow UI on the sweeps' store, on loopback."""
 
 import argparse
+import contextlib
 import os
 import socket
 import subprocess
@@ -8,12 +9,16 @@ import sys
 import tempfile
 import time
 import webbrowser
+from typing import TYPE_CHECKING
 
 from lae.errors import LaeError, exit_on_error
 from lae.interrupts import Interrupts
 from lae.passwords import masked
 from lae.tracking import names
 from lae.tracking.location import STORE_HELP, Location
+
+if TYPE_CHECKING:
+    from lae.tracking.store import Store
 
 HOST = "127.0.0.1"
 
@@ -29,17 +34,29 @@ def _show(url: str, browser: bool) -> None:
         webbrowser.open(url)
 
 
-def serve(location: Location, port: int, browser: bool) -> None:
-    """Show the latest sweep's experiment. Unless the store is a server already, run one until Ctrl-C."""
+def _prepare(store: "Store", name: str | None) -> str:
+    """Mend what dead launches left, and return the page of the sweep with this `name`, or else of the latest."""
+    from lae.tracking import upkeep
     from lae.tracking.people import mine
+    from lae.tracking.sweeps import choose
+
+    with contextlib.suppress(LaeError), store.guard(), store.lock():  # a store that we may only read is shown as it is
+        upkeep.mend(store)
+    sweeps = store.search("sweep") if name is None else choose(store, [name])
+    if not sweeps:
+        return ""
+    sweep = (mine(sweeps) or sweeps)[-1]
+    with contextlib.suppress(LaeError):
+        upkeep.refresh(store, sweep)
+    return names.sweep_page(sweep.experiment_id, sweep.id)
+
+
+def serve(location: Location, sweep: str | None, port: int, browser: bool) -> None:
+    """Show a sweep's table. Unless the store is a server already, run one until Ctrl-C."""
     from lae.tracking.store import Store
 
     store = Store(location)
-    sweeps = store.search("sweep")
-    page = ""
-    if sweeps:
-        latest = (mine(sweeps) or sweeps)[-1]
-        page = names.experiment_page(latest.experiment_id)
+    page = _prepare(store, sweep)
     if location.is_server:
         _show(f"{location.uri}/{page}", browser)
         return
@@ -75,12 +92,13 @@ def serve(location: Location, port: int, browser: bool) -> None:
 def main() -> None:
     """Run the command line."""
     parser = argparse.ArgumentParser("python -m lae.ui", description="Browse the sweeps in MLflow's UI.")
+    parser.add_argument("--sweep", metavar="ID_OR_NAME", help="default: your latest")
     parser.add_argument("--port", type=int, default=5000)
     parser.add_argument("--store", help=STORE_HELP)
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     arguments = parser.parse_args()
     with exit_on_error():
-        serve(Location.of(arguments.store), arguments.port, not arguments.no_browser)
+        serve(Location.of(arguments.store), arguments.sweep, arguments.port, not arguments.no_browser)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def components(results: Results) -> pd.DataFrame:
     --------
     >>> from multirun_analysis import components, load
     >>> components(load("demo"))["share"].round(2).tolist()[:3]
-    [0.5..., 0.2..., 0.1...]
+    [0.49, 0.23, 0.13]
     """
     return joined(datasets(results), "components")
 

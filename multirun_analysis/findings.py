@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,15 @@ GAINS = {
 }
 
 
+class Findings(NamedTuple):
+    """The sentences, by their place on the page."""
+
+    answer: list[str]  # what the sweep shows
+    faults: list[str]  # the causes and remedies, which the page has in its table
+    evidence: list[str]
+    data: list[str]
+
+
 def findings(
     results: Results,
     outcomes: Outcomes,
@@ -42,28 +51,34 @@ def findings(
     shares: pd.DataFrame,
     agreement: pd.DataFrame,
     datasets: list[Data],
-) -> list[str]:
-    """Return the sentences, in the order in which the report shows them. `effects` must have its parts."""
-    sentences = [_count(results), *_caveats(results), *warnings(datasets)]
+) -> Findings:
+    """Put the tables into words. `effects` must have its parts."""
+    answer = [_count(results), *_caveats(results), *warnings(datasets)]
     if results.finished.empty:
-        return sentences
-    sentences += _learnt(outcomes)
-    sentences += _faults(outcomes)
-    sentences += _times(results, outcomes)
-    sentences += _rate_law(outcomes)
-    sentences += _beside_pcas_own_spread(results)
+        return Findings(answer, [], [], [])
+    linear: list[str] = []
+    answer += _learnt(outcomes)
     tested = summary["configuration"].isin(summary.query("metric == @TEST_ERROR and n > 0")["configuration"])
-    sentences += _errors(outcomes, summary[tested], TEST_ERROR)
-    sentences += _errors(outcomes, summary[~tested], TRAIN_ERROR)
+    for rows, error in ((summary[tested], TEST_ERROR), (summary[~tested], TRAIN_ERROR)):
+        linear += _linear_errors(rows, error)
+        answer += _nonlinear_errors(outcomes, rows, error)
+    of_k: list[str] = []
     for factor in separate_factors(results):
+        sentences = of_k if factor == "k" else answer  # k is no setting to be tuned
         sentences += _effects(effects[effects["factor"] == factor], factor)
         sentences += _companions(results, factor)
-    sentences += _chosen_rates(results, outcomes)
-    sentences += _shares(shares, MEAN_ANGLE if MEAN_ANGLE in results.metrics else main_error(results))
-    sentences += described(datasets)
-    sentences += _axes(results, outcomes)
-    sentences += _agreement(agreement, outcomes.limit)
-    return sentences
+    answer += _chosen_rates(results, outcomes)
+    answer += _axes(results, outcomes)
+    evidence = [
+        *linear,
+        *_times(results, outcomes),
+        *_rate_law(outcomes),
+        *_beside_pcas_own_spread(results),
+        *of_k,
+        *_shares(shares, MEAN_ANGLE if MEAN_ANGLE in results.metrics else main_error(results)),
+        *_agreement(agreement, outcomes.limit),
+    ]
+    return Findings(answer, list(_faults(outcomes)), evidence, list(described(datasets)))
 
 
 def _count(results: Results) -> str:
@@ -129,9 +144,7 @@ def _times(results: Results, outcomes: Outcomes) -> Iterator[str]:
         return
 
     def time(row: pd.Series) -> str:
-        steps = f" ({row['median_steps']:,.0f} steps)" if pd.notna(row["median_steps"]) else ""
-        epochs = "epoch" if row["median_epochs"] == 1 else "epochs"
-        return f"{row['median_epochs']:g} {epochs}{steps} for {row['configuration']}"
+        return f"{outcomes.median_time(row)} for {row['configuration']}"
 
     quickest, slowest = time(timed.iloc[0]), time(timed.iloc[-1])
     span = f"runs from {quickest} to {slowest}"
@@ -177,24 +190,32 @@ def _beside_pcas_own_spread(results: Results) -> Iterator[str]:
     )
 
 
-def _errors(outcomes: Outcomes, summary: pd.DataFrame, error: str) -> Iterator[str]:
-    """Compare the errors with PCA's: the linear models' together, and the nonlinear ones' one by one."""
-    floor = metrics.METRICS[error].floor
+def _beside_pca(summary: pd.DataFrame, error: str) -> pd.DataFrame:
+    """Return each configuration's mean error as a `ratio` to `pca`'s, and whether its model `is_linear`."""
     means = summary[summary["n"] > 0].pivot(index="configuration", columns="metric", values="mean")
-    if means.empty:
-        return
+    floor = metrics.METRICS[error].floor
+    means = means.reindex(columns=list(dict.fromkeys([error, floor, metrics.PCA_TRAIN_ERROR, MEAN_ANGLE])))
     means = means[(means[metrics.PCA_TRAIN_ERROR] > 0) & (means[floor] > 0)]  # at k = rank, both errors are rounding
     ratios = means[error] / means[floor]
-    is_linear = means[MEAN_ANGLE].notna() if MEAN_ANGLE in means else pd.Series(False, means.index)
-    if is_linear.any():
-        excess = _span(ratios[is_linear] - 1, "+z.2%")
-        yield f"The linear models' {title(error)} differs from PCA's by {excess}."
-    nonlinear = ratios[~is_linear].sort_values()
+    return pd.DataFrame({"ratio": ratios, "pca": means[floor], "is_linear": means[MEAN_ANGLE].notna()})
+
+
+def _linear_errors(summary: pd.DataFrame, error: str) -> Iterator[str]:
+    """Compare the linear models' errors with PCA's, all together."""
+    ratios = _beside_pca(summary, error).query("is_linear")["ratio"]
+    if len(ratios):
+        yield f"The linear models' {title(error)} differs from PCA's by {_span(ratios - 1, '+z.2%')}."
+
+
+def _nonlinear_errors(outcomes: Outcomes, summary: pd.DataFrame, error: str) -> Iterator[str]:
+    """Compare the nonlinear models' errors with PCA's, one by one."""
+    means = _beside_pca(summary, error)
+    nonlinear = means.query("not is_linear")["ratio"].sort_values()
     if len(nonlinear) > 4:
         nonlinear = nonlinear.iloc[[0, -1]]  # the best and the worst
     intervals = summary[summary["metric"] == error].set_index("configuration")[["ci_low", "ci_high"]]
     for name, ratio in nonlinear.items():
-        low, high = intervals.loc[name] / means.loc[name, floor]
+        low, high = intervals.loc[name] / means.loc[name, "pca"]
         claim = _against_pca(outcomes.by_name[name].name, low, high) if error == TEST_ERROR else ""
         yield f"The nonlinear model ({name}) {claim}has {100 * ratio:.3g}% of PCA's {title(error)} at the same k."
 

@@ -1,6 +1,10 @@
 """Which metrics and factors a report should speak of."""
 
+import numpy as np
+import pandas as pd
+
 from lae.config import GROUPS
+from lae.factors import label
 from lae.metrics import (
     ACCURACY,
     AXIS_DISTANCE,
@@ -27,14 +31,53 @@ def main_metrics(results: Results) -> list[str]:
     if TEST_ERROR not in runs or runs[TEST_ERROR].isna().any():
         wanted.append(TRAIN_ERROR)
     wanted += [MEAN_ANGLE, LARGEST_ANGLE, GRASSMANN, STEPS_TO_LIMIT]
-    # With tied weights, the encoder's angle is the decoder's.
-    if ENCODER_MEAN_ANGLE in runs and not runs[ENCODER_MEAN_ANGLE].equals(runs[MEAN_ANGLE]):
+    if has_untied_weights(results):
         wanted.append(ENCODER_MEAN_ANGLE)
     wanted.append(ACCURACY)
-    # The plain error is the same for any axes in a subspace, so under it they are left to chance.
-    if any(params["objective"] != "mse" for params in results.params.values()):
+    if seeks_axes(results):
         wanted.append(AXIS_DISTANCE)
     return [metric for metric in wanted if metric in results.metrics]
+
+
+def has_untied_weights(results: Results) -> bool:
+    """Tell whether any run's encoder has other angles than its decoder."""
+    runs = results.finished
+    return ENCODER_MEAN_ANGLE in runs and not runs[ENCODER_MEAN_ANGLE].equals(runs[MEAN_ANGLE])
+
+
+def seeks_axes(results: Results) -> bool:
+    """Tell whether any objective may fix the single axes. The plain error leaves them to chance."""
+    return any(params["objective"] != "mse" for params in results.params.values())
+
+
+def criterion(results: Results) -> str:
+    """Return the metric that configurations are ranked by: the largest angle if all have one, and else the error."""
+    runs = results.finished
+    if LARGEST_ANGLE in runs and runs[LARGEST_ANGLE].notna().all():
+        return LARGEST_ANGLE
+    return TEST_ERROR if TEST_ERROR in runs and runs[TEST_ERROR].notna().all() else TRAIN_ERROR
+
+
+def ranking(results: Results) -> pd.DataFrame:
+    """Rank the configurations that compete: those of one k on the same data. One that lost runs ranks after the rest.
+
+    The table is indexed by configuration, in the order of the `contest`'s name and then of the `place`, from 1.
+    """
+    metric = criterion(results)
+    fixed = [
+        factor
+        for factor in results.factors
+        if factor in ("k", "split") or factor.startswith("data") or (metric != LARGEST_ANGLE and "preprocess" in factor)
+    ]
+    runs = results.runs
+    values = runs.get(metric, pd.Series(np.nan, runs.index))
+    scores = np.log(values.clip(lower=1e-300)) if metric == LARGEST_ANGLE else values
+    has_broken = runs["status"].isin(["diverged", "failed"])
+    table = pd.DataFrame({"has_broken": has_broken, "score": scores}).groupby(runs["configuration"], sort=False).mean()
+    table["contest"] = [label(results.params[name], fixed) for name in table.index]
+    table["order"] = table["contest"].factorize()[0]
+    table = table.sort_values(["order", "has_broken", "score"], kind="stable")
+    return table[["contest"]].assign(place=table.groupby("contest").cumcount() + 1)
 
 
 def separate_factors(results: Results) -> list[str]:

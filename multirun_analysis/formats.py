@@ -1,31 +1,18 @@
-"""Tables for people, and as CSV, Markdown and LaTeX in which users' text stays text."""
+"""Tables for people, and as CSV and Markdown in which users' text stays text."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from lae.metrics import title
-from lae.text import spreadsheet_text
+from lae.metrics import METRICS, title
+from lae.text import markdown_text, spreadsheet_text
 from multirun_analysis.results import NOT_FINISHED, STATUSES, Results
 
-LATEX = {
-    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
-    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},  # after \\ or \midrule they would be options
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "°": r"$^\circ$",
-    "\n": " ",
-    "\r": " ",
-}
-# An underscore between two letters or digits, as in batch_size, is no markup and needs no escape.
-MARKDOWN_SYMBOLS = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
+
+def declared_for(table: str) -> list[str]:
+    """Return the metrics whose declarations put them in this table."""
+    return [metric.name for metric in METRICS.values() if metric.table == table]
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -70,13 +57,6 @@ def to_csv(table: pd.DataFrame) -> str:
     return table.assign(**text).rename(columns=safe).to_csv(index=False, lineterminator="\n")
 
 
-def markdown_text(text: str) -> str:
-    """Put text on one line, and escape whatever Markdown or HTML would take for markup."""
-    line = " ".join(text.splitlines())
-    escaped = MARKDOWN_SYMBOLS.sub(r"\\\g<0>", line)
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
 def to_markdown(table: pd.DataFrame) -> str:
     """Write a table as Markdown."""
 
@@ -85,28 +65,3 @@ def to_markdown(table: pd.DataFrame) -> str:
 
     rule = ["---"] * len(table.columns)
     return "".join(line(cells) for cells in [table.columns, rule, *table.to_numpy()])
-
-
-def to_latex(table: pd.DataFrame, caption: str) -> str:
-    """Write a table as LaTeX, in the style of booktabs."""
-    escapes = str.maketrans(LATEX)
-
-    def line(cells: Iterable[object]) -> str:
-        return " & ".join(str(cell).translate(escapes) for cell in cells) + r" \\"
-
-    alignment = "l" * len(table.columns)
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{caption.translate(escapes)}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        line(table.columns),
-        r"\midrule",
-        *map(line, table.to_numpy()),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"

@@ -1,40 +1,36 @@
 """Which figures a report shows, and what to say under each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from lae.checkpoint import Arrays
-from lae.metrics import AXIS_ANGLES, AXIS_DISTANCE, GRASSMANN, MEAN_ANGLE, METRICS
+from lae.metrics import AXIS_ANGLES, AXIS_DISTANCE, GRASSMANN, LARGEST_ANGLE, MEAN_ANGLE, METRICS, STEPS_TO_LIMIT
 from lae.tracking import names
 from multirun_analysis import figures
 from multirun_analysis.agreement import has_subspaces, unit_diagnostics, with_subspace
 from multirun_analysis.components import MOST_TOLD, Data
-from multirun_analysis.figures.style import COLOURS, evenly, wrapped
-from multirun_analysis.focus import main_error, main_metrics
+from multirun_analysis.figures.key import Key
+from multirun_analysis.figures.style import LABEL_COLOURS, evenly, styled, wrapped
+from multirun_analysis.focus import has_untied_weights, main_error, main_metrics, seeks_axes
 from multirun_analysis.rate_law import descent
 from multirun_analysis.results import Results
 from multirun_analysis.statistics import over_seeds, seed_names
 
-MOST_EXAMPLES = 6
-MOST_PROJECTIONS = 4
+MOST_EXAMPLES = 4
 MOST_UNIT_CURVES = 48  # configurations, since a file is read for each of their runs
-# The sections of report.html.jinja that hold figures.
-TRAINING, FINAL, AXES, LEARNT, DATA = "Training", "Final results", "Axes", "What was learnt", "The data"
+# The sections of the page that hold figures.
+EVIDENCE, TRAINING, AXES, LEARNT, DATA = "evidence", "training", "axes", "learnt", "data"
 # By the figure's name, which is also its files' name.
 CAPTIONS = {
-    "loss": (
-        "Mean squared error. The first tenth of training may lie above the frame. "
-        "Here and below, errors, angles and distances are on logarithmic axes, lines are means over seeds "
-        "(geometric ones for angles and distances), and bands their 95% intervals, "
-        "cut off at a tenth of the lowest seed."
-    ),
+    "loss": "The mean squared error. The first tenth of training may lie above the frame.",
+    "decoder_angle_max_deg": "The largest angle to PCA's subspace. It stays high while one direction is missing.",
     "angle": "The mean principal angle between the decoder's subspace and PCA's.",
     "distance": "The geodesic distance between the two subspaces, which the largest angles rule.",
-    "decoder_angle_max_deg": "The largest principal angle. It stays high for as long as one direction is missing.",
     "axis_order": (
         "Each principal axis's angle to the learnt subspace, for the first seed. "
         "A dark band that reaches the right edge is a direction that was not found."
@@ -46,7 +42,7 @@ CAPTIONS = {
     "results": "Every seed is a dot, and a dash marks their mean, which is geometric for angles and distances.",
     "spectrum": "All k final angles, ascending. A jump at the right is a few directions that were not found.",
     "encoder_decoder": (
-        "A dot for each run; tied weights lie on the diagonal. The low-variance share is the part of the encoder's "
+        "A dot for each run. Tied weights lie on the diagonal. The low-variance share is the part of the encoder's "
         "squared weights outside the directions that hold 99% of the variance, where the gradient is faint."
     ),
     "eigenspectrum": (
@@ -67,7 +63,7 @@ CAPTIONS = {
     "code_covariance": (
         "The covariance of the codes over the training rows. PCA's is diagonal and falls from left to right."
     ),
-    "bases": "The first decoder units above PCA's axes. Plain training finds a mixture of the axes, not each one.",
+    "bases": "The first decoder units above PCA's axes. Under mse they are mixtures of the axes.",
     "projection": (
         "Rows by label: the test rows, if there are any. Codes of more than two units are shown in the plane "
         "where they spread most. Nothing fixes their axes, so the picture may be PCA's turned or mirrored."
@@ -78,11 +74,11 @@ CAPTIONS = {
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A figure, with its place in the report."""
+    """A figure that is yet to be drawn, with its place in the report."""
 
     section: str
     name: str
-    figure: Figure
+    draw: Callable[[], Figure]
 
     @property
     def caption(self) -> str:
@@ -106,109 +102,126 @@ def first_seeds(runs: pd.DataFrame) -> dict[str, str]:
 
 
 def exhibits(
-    results: Results, curves: pd.DataFrame, agreement: pd.DataFrame, found: list[Data], limit: float
+    results: Results, key: Key, curves: pd.DataFrame, agreement: pd.DataFrame, found: list[Data], limit: float
 ) -> Iterator[Exhibit]:
-    """Draw each figure that these runs have the data for, in the report's order."""
+    """List the figures that say something of these runs, in the report's order."""
     if results.finished.empty:
         return
-    yield from _training(results, curves)
+    yield from _training(results, key, curves)
     yield from _ways_to_the_subspace(results, limit)
-    yield from _final_results(results)
-    if has_subspaces(results):
-        yield from _axes(results, curves, agreement)
-    yield from _single_runs(results)
+    yield from _final_results(results, key)
+    if has_subspaces(results) and seeks_axes(results):
+        yield from _axes(results, key, curves, agreement)
+    yield from _codes(results)
     yield from _data(found)
 
 
-def _training(results: Results, curves: pd.DataFrame) -> Iterator[Exhibit]:
-    """Draw the learning curves, each above its floor."""
+def _training(results: Results, key: Key, curves: pd.DataFrame) -> Iterator[Exhibit]:
+    """The learning curves, each above its floor."""
     means = results.finished.groupby("configuration")[results.metrics].mean()
-    file_names = {main_error(results): "loss", MEAN_ANGLE: "angle", GRASSMANN: "distance"}
+    leading = {LARGEST_ANGLE: "decoder_angle_max_deg", main_error(results): "loss"}
+    file_names = dict(leading)
+    if results.finished["k"].max() > 1:  # or else there is one angle
+        file_names |= {MEAN_ANGLE: "angle", GRASSMANN: "distance"}
     for declared in METRICS.values():
-        if declared.each_epoch and declared.table == "summary":
+        if declared.each_epoch and declared.table == "summary" and declared.name != GRASSMANN:
             file_names.setdefault(declared.name, declared.name.replace("/", "_"))
     for metric, name in file_names.items():
         if metric in results.metrics:
-            floors = means.get(METRICS[metric].floor)
-            yield Exhibit(TRAINING, name, figures.bands(curves, results.configurations, metric, floors))
+            arguments = curves, results.configurations, metric, means.get(METRICS[metric].floor)
+            draw = partial(figures.bands, *arguments, key=key, seeds=results.history)
+            yield Exhibit(EVIDENCE if metric in leading else TRAINING, name, draw)
 
 
 def _ways_to_the_subspace(results: Results, limit: float) -> Iterator[Exhibit]:
-    """Draw the order in which some linear runs learnt the axes, and how fast SGD closed the last angle."""
-    firsts = first_seeds(with_subspace(results))
-    shown = evenly(list(firsts.items()), MOST_EXAMPLES)
+    """The order in which some linear runs learnt the axes, and how fast SGD closed the last angle."""
+    linear = with_subspace(results)
+    shown = evenly(list(first_seeds(linear.query("k > 1")).items()), MOST_EXAMPLES)
     histories = {name: results.arrays(run_id, names.HISTORY) for name, run_id in shown}
     if angles := {name: history[AXIS_ANGLES] for name, history in _having(histories, AXIS_ANGLES).items()}:
-        yield Exhibit(TRAINING, "axis_order", figures.axis_order(angles, limit))
-    laws = [(name, law) for name, run_id in firsts.items() if (law := descent(results.evidence(run_id)))]
+        yield Exhibit(TRAINING, "axis_order", partial(figures.axis_order, angles, limit))
+    laws = [(name, law) for name, run_id in first_seeds(linear).items() if (law := descent(results.evidence(run_id)))]
     if laws:
-        yield Exhibit(TRAINING, "rate_law", figures.descents(dict(evenly(laws, MOST_EXAMPLES))))
+        yield Exhibit(TRAINING, "rate_law", partial(figures.descents, dict(evenly(laws, MOST_EXAMPLES))))
 
 
-def _final_results(results: Results) -> Iterator[Exhibit]:
-    """Draw where the runs ended, and the eigenvalues of their data."""
+def _final_results(results: Results, key: Key) -> Iterator[Exhibit]:
+    """Where the runs ended."""
     runs = results.finished
     configurations = results.configurations
-    factor = "k" if "k" in results.factors or not results.factors else results.factors[-1]
-    metrics = [metric for metric in main_metrics(results) if metric != GRASSMANN]  # it looks like the largest angle
-    yield Exhibit(FINAL, "results", figures.against_factor(runs, configurations, metrics, factor))
-    if has_subspaces(results):
-        angles = over_seeds(results.final_angles, "index", ["angle_deg"], geometric=True)
-        figure = figures.bands(
-            angles, configurations, "angle_deg", along="index", label="principal angle (°)", ceiling=90
-        )
-        yield Exhibit(FINAL, "spectrum", figure)
-        yield Exhibit(FINAL, "encoder_decoder", figures.encoder_against_decoder(runs, configurations))
+    if len(runs) > 1:
+        factor = key.panel_factor or [*results.factors, "k"][0]
+        # The distance looks like the largest angle.
+        metrics = [metric for metric in main_metrics(results) if metric not in (GRASSMANN, STEPS_TO_LIMIT)]
+        yield Exhibit(EVIDENCE, "results", partial(figures.against_factor, runs, configurations, metrics, factor, key))
+    if has_subspaces(results) and runs["k"].max() > 2:
+        angles = results.final_angles.rename(columns={"index": "angle's rank"})
+        estimates = over_seeds(angles, "angle's rank", ["angle_deg"], geometric=True)
+        draw = partial(figures.bands, estimates, configurations, "angle_deg", along="angle's rank", ceiling=90)
+        yield Exhibit(TRAINING, "spectrum", partial(draw, label="principal angle (°)", key=key, seeds=angles))
+    if has_untied_weights(results):
+        yield Exhibit(TRAINING, "encoder_decoder", partial(figures.encoder_against_decoder, runs, configurations, key))
 
 
 def _data(found: list[Data]) -> Iterator[Exhibit]:
-    """Draw the components of the first few datasets, and the eigenvalues of several together."""
+    """The components of the first few datasets, and the eigenvalues of several together."""
     for number, data in enumerate(found[:MOST_TOLD], 1):
-        drawn = {"scree": figures.scree(data.components)}
-        if not data.is_images:  # whose axes are shown as pictures
-            drawn["loadings"] = figures.loading_bars(data.loadings)
+        drawings = {"scree": partial(figures.scree, data.components)}
+        if not data.is_images:
+            drawings["loadings"] = partial(figures.loading_bars, data.loadings)
             if data.arrays.get("projection/pca", np.empty((0, 0))).shape[1] == 2:
-                drawn["biplot"] = figures.biplot(data.arrays, data.loadings)
-        for name, figure in drawn.items():
-            if data.name:
-                figure.suptitle(wrapped(data.name, 80), fontsize=9)
-            yield Exhibit(DATA, f"{name}-{number}" if number > 1 else name, figure)
-    spectra = {data.name: (data.arrays["eigenvalues"], data.runs) for data in evenly(found, len(COLOURS))}
-    yield Exhibit(DATA, "eigenspectrum", figures.eigenspectrum(spectra))
+                drawings["biplot"] = partial(figures.biplot, data.arrays, data.loadings)
+        for name, draw in drawings.items():
+            yield Exhibit(DATA, f"{name}-{number}" if number > 1 else name, partial(_titled, draw, data.name))
+    spectra = {data.name: (data.arrays["eigenvalues"], data.runs) for data in evenly(found, len(LABEL_COLOURS))}
+    yield Exhibit(DATA, "eigenspectrum", partial(figures.eigenspectrum, spectra))
 
 
-def _axes(results: Results, curves: pd.DataFrame, agreement: pd.DataFrame) -> Iterator[Exhibit]:
-    """Draw how the linear models' single units lie within their subspaces."""
-    configurations = results.configurations
+@styled
+def _titled(draw: Callable[[], Figure], heading: str) -> Figure:
+    figure = draw()
+    if heading:
+        figure.suptitle(wrapped(heading, 64))
+    return figure
+
+
+def _axes(results: Results, key: Key, curves: pd.DataFrame, agreement: pd.DataFrame) -> Iterator[Exhibit]:
+    """How the linear models' single units lie within their subspaces."""
+    bands = partial(figures.bands, configurations=results.configurations, key=key)
     if len(agreement):
-        yield Exhibit(AXES, "agreement", figures.agreement(agreement))
-    yield Exhibit(AXES, "axis_distance", figures.bands(curves, configurations, AXIS_DISTANCE))
+        yield Exhibit(AXES, "agreement", partial(figures.agreement, agreement))
+    yield Exhibit(AXES, "axis_distance", partial(bands, curves, metric=AXIS_DISTANCE, seeds=results.history))
 
-    shown = evenly(list(results.final_angles["configuration"].unique()), MOST_UNIT_CURVES)
-    diagnostics = unit_diagnostics(results, shown)
-    units = over_seeds(diagnostics, "unit", ["unit_angles_deg"], geometric=True)
-    figure = figures.bands(
-        units, configurations, "unit_angles_deg", along="unit", label="angle to own axis (°)", ceiling=90
-    )
-    yield Exhibit(AXES, "unit_angles", figure)
-    units = over_seeds(diagnostics, "unit", ["prefix_overlap"])
-    figure = figures.bands(units, configurations, "prefix_overlap", along="unit", label="overlap", log=False, ceiling=1)
-    yield Exhibit(AXES, "prefix_overlap", figure)
+    units = unit_diagnostics(results, evenly(list(results.final_angles["configuration"].unique()), MOST_UNIT_CURVES))
+    by_unit = partial(bands, along="unit", seeds=units)
+    angles = over_seeds(units, "unit", ["unit_angles_deg"], geometric=True)
+    draw = partial(by_unit, angles, metric="unit_angles_deg", label="angle to own axis (°)", ceiling=90)
+    yield Exhibit(AXES, "unit_angles", draw)
+    overlaps = over_seeds(units, "unit", ["prefix_overlap"])
+    draw = partial(by_unit, overlaps, metric="prefix_overlap", label="overlap", log=False, ceiling=1)
+    yield Exhibit(AXES, "prefix_overlap", draw)
+
+    runs = _arrays(results, examples(results))
+    yield Exhibit(AXES, "code_covariance", partial(figures.code_covariances, runs))
+    if of_images := {name: arrays for name, arrays in _having(runs, "decoder").items() if arrays["image_shape"].size}:
+        yield Exhibit(AXES, "bases", partial(figures.bases, of_images))
 
 
-def _single_runs(results: Results) -> Iterator[Exhibit]:
-    """Draw what a few example runs learnt."""
-    runs = {
-        name: results.arrays(run_id) | results.arrays(run_id, names.MODEL) for name, run_id in examples(results).items()
-    }
-    yield Exhibit(AXES, "code_covariance", figures.code_covariances(runs))
-    if linear := _having(runs, "decoder"):
-        yield Exhibit(LEARNT, "bases", figures.bases(linear))
-    if labelled := _having(runs, "labels"):
-        shown = dict(evenly(list(labelled.items()), MOST_PROJECTIONS))
-        yield Exhibit(LEARNT, "projection", figures.projections(shown))
-    if planar := _having(runs, "plane/data"):
-        yield Exhibit(LEARNT, "plane", figures.planes(planar))
+def _codes(results: Results) -> Iterator[Exhibit]:
+    """The codes of one run of each kind of model, at the k nearest to 2, which a plane shows whole."""
+    runs = results.finished
+    nearest = runs.iloc[np.argsort(np.abs(runs["k"] - 2.4), kind="stable")]
+    kinds = [factor for factor in results.factors if factor in ("dataset", "dataset.path", "architecture", "objective")]
+    distinct = first_seeds(nearest.drop_duplicates(kinds) if kinds else nearest[:1])
+    shown = _arrays(results, dict(evenly(list(distinct.items()), MOST_EXAMPLES)))
+    if labelled := _having(shown, "labels"):
+        yield Exhibit(LEARNT, "projection", partial(figures.projections, labelled))
+    if planar := _having(shown, "plane/data"):
+        yield Exhibit(LEARNT, "plane", partial(figures.planes, planar))
+
+
+def _arrays(results: Results, run_ids: dict[str, str]) -> dict[str, Arrays]:
+    return {name: results.arrays(run_id) | results.arrays(run_id, names.MODEL) for name, run_id in run_ids.items()}
 
 
 def _having(runs: dict[str, Arrays], key: str) -> dict[str, Arrays]:

@@ -16,12 +16,11 @@ from lae.tracking.damage import inspected
 from lae.tracking.earlier import counting
 from lae.tracking.location import Location
 from lae.tracking.manifest import Planned, read_plan
-from lae.tracking.people import mine, user_name
-from lae.tracking.store import Store, StoredRun, has_tag
+from lae.tracking.membership import members
+from lae.tracking.store import Store, StoredRun
+from lae.tracking.sweeps import all_sweeps, choose
 from multirun_analysis.configurations import describe_configurations
 from multirun_analysis.results import STATUSES, Results
-
-SHORTEST_ID = 6  # characters from the start of a sweep's id that may stand for all of it
 
 
 class _Entry(NamedTuple):
@@ -62,14 +61,14 @@ def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
     (12, ['configuration', 'k', 'schedule', 'seed', 'init_seed', 'shuffle_seed', 'status'])
     """
     opened = Store(Location.of(store))
+    chosen = all_sweeps(opened) if all else choose(opened, sweeps)
+    plans = [(sweep, read_plan(opened, sweep)) for sweep in chosen]
     if all:
-        chosen = _sweeps(opened)
         stored_runs = opened.search("run")
     else:
-        chosen = _choose(opened, sweeps)
-        stored_runs = _members(opened, chosen)
+        stored_runs = list({run.id: run for sweep, plan in plans for run in members(opened, sweep, plan)}.values())
     counted = counting(inspected(opened, run) for run in stored_runs)
-    entries = _entries(opened, chosen, counted)
+    entries = _entries(plans, counted)
     if not entries:
         raise LaeError(f"the sweep {chosen[-1].name!r} was stopped before it had recorded its runs")
     superseded = len(stored_runs) - len(counted)
@@ -97,7 +96,7 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
     {'finished': 12, 'failed': 0}
     """
     opened = Store(Location.of(store))
-    sweeps = _sweeps(opened)
+    sweeps = all_sweeps(opened)
     runs_by_tag = defaultdict(list)  # one search for all the runs is quicker than one for each sweep
     for stored in opened.search("run"):
         run = inspected(opened, stored, thorough=False)
@@ -106,8 +105,11 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
     rows = []
     for sweep in sweeps:
         counted = counting(runs_by_tag[names.member(sweep.id)])
+        plan = read_plan(opened, sweep)
+        if sum(run.is_settled for run in counted.values()) < len(plan):
+            counted = counting(inspected(opened, run, thorough=False) for run in members(opened, sweep, plan))
         counts = Counter(run.outcome for run in counted.values())
-        counts["missing"] = len({planned.identity for planned in read_plan(opened, sweep)} - counted.keys())
+        counts["missing"] = len({planned.identity for planned in plan} - counted.keys())
         started = pd.Timestamp.fromtimestamp(sweep.start_time // 1000)
         rows.append(
             {"id": sweep.id, "started": started, "status": sweep.status}
@@ -117,58 +119,9 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _sweeps(store: Store) -> list[StoredRun]:
-    """Return all the store's sweeps, oldest first, and refuse a store that has none."""
-    sweeps = store.search("sweep")
-    if not sweeps:
-        raise LaeError(f"the store at {store.location} holds no sweep: run one with `python -m lae.train`")
-    return sweeps
-
-
-def _choose(store: Store, keys: Sequence[str]) -> list[StoredRun]:
-    """Return the sweeps that the keys name, each once, or the user's latest if there are no keys."""
-    sweeps = _sweeps(store)
-    if not keys:
-        return [_latest(store, sweeps)]
-    named = [_find(sweeps, key) for key in keys]
-    return list({sweep.id: sweep for sweep in named}.values())
-
-
-def _latest(store: Store, sweeps: Sequence[StoredRun]) -> StoredRun:
-    """Return the user's latest sweep. In a database file that has none of theirs, anybody's will do."""
-    if yours := mine(sweeps):
-        return yours[-1]
-    if store.location.database:  # a file that somebody handed over
-        return sweeps[-1]
-    raise LaeError(
-        f"the store at {store.location} holds no sweep of {user_name()}'s. "
-        "Name another person's with --sweep: `python -m multirun_analysis list` shows them all"
-    )
-
-
-def _find(sweeps: Sequence[StoredRun], key: str) -> StoredRun:
-    """Return the sweep with this name or id, or the only one whose id starts so."""
-    named = [sweep for sweep in sweeps if key in (sweep.id, sweep.name)]
-    if named:
-        return (mine(named) or named)[-1]
-    by_prefix = [sweep for sweep in sweeps if sweep.id.startswith(key)]
-    if len(by_prefix) == 1 and len(key) >= SHORTEST_ID:
-        return by_prefix[0]
-    raise LaeError(f"no sweep has the id or name {key!r}: `python -m multirun_analysis list` shows them all")
-
-
-def _members(store: Store, sweeps: Sequence[StoredRun]) -> list[StoredRun]:
-    """Return the runs that the sweeps trained or reused, each once."""
-    runs = {}
-    for sweep in sweeps:
-        for run in store.search("run", has_tag(names.member(sweep.id), "true"), experiment_id=sweep.experiment_id):
-            runs[run.id] = run
-    return list(runs.values())
-
-
-def _entries(store: Store, sweeps: Sequence[StoredRun], counted: dict[str, StoredRun]) -> dict[str, _Entry]:
+def _entries(plans: Sequence[tuple[StoredRun, list[Planned]]], counted: dict[str, StoredRun]) -> dict[str, _Entry]:
     """Return, by identity, the runs that the sweeps planned and those that no plan mentions."""
-    entries = {planned.identity: _Entry(planned, sweep.name) for sweep in sweeps for planned in read_plan(store, sweep)}
+    entries = {planned.identity: _Entry(planned, sweep.name) for sweep, plan in plans for planned in plan}
     for identity, run in counted.items():
         if identity not in entries and run.params:  # its sweep was deleted, or the plan is lost
             params = {key: value for key, value in run.params.items() if key != DIVISOR}

@@ -70,8 +70,9 @@ def convergence(results: Results, limit: float = LIMIT) -> pd.DataFrame:
     Examples
     --------
     >>> from multirun_analysis import convergence, load
-    >>> convergence(load("demo")).iloc[0][["n", "reached", "verdict"]].tolist()
-    [3, 0, 'slow']
+    >>> convergence(load("demo"))[["n", "reached", "verdict"]].head(1)
+       n  reached verdict
+    0  3        0    slow
     """
     return Outcomes(results, limit).configurations
 
@@ -83,6 +84,7 @@ class Outcomes:
         if not 0 < limit < 90:
             raise LaeError(f"the limit is an angle between 0 and 90 degrees, got {limit:g}")
         self.limit = limit
+        self._params = results.params
         facts = [_facts(results.evidence(run_id), limit) for run_id in results.finished["run_id"]]
         columns = [*RUN_COLUMNS, "judged", "epochs", "steps", "budget_sets_rate", "worst_unit_deg", "first_rate"]
         self.facts = pd.DataFrame(facts, results.finished.index, columns)  # a row for each finished run
@@ -104,6 +106,15 @@ class Outcomes:
             rows.append(row)
         table = pd.DataFrame(rows, columns=[*results.factors, *CONFIGURATION_COLUMNS, "configuration"])
         self.configurations = table.astype({"reached": "Int64"})
+
+    def median_time(self, row: pd.Series) -> str:
+        """Word the time in a row of `configurations`. An epoch of L-BFGS is no epoch of Adam's, so it has iterations."""
+        if pd.isna(row["median_epochs"]):
+            return ""
+        if "optimizer.iterations" in self._params[row["configuration"]]:
+            return f"{row['median_steps']:,.0f} iterations"
+        steps = f" ({row['median_steps']:,.0f} steps)" if pd.notna(row["median_steps"]) else ""
+        return f"{row['median_epochs']:g} {'epoch' if row['median_epochs'] == 1 else 'epochs'}{steps}"
 
     def comparable(self, results: Results) -> Results:
         """Return the results as they are compared: with no angles to a subspace that is not unique, and with times."""

@@ -1,39 +1,87 @@
 """The report page's tables, as text."""
 
+import numpy as np
 import pandas as pd
 
-from lae.metrics import TEST_ERROR, TRAIN_ERROR, is_geometric, title
+from lae.factors import label
+from lae.metrics import GRASSMANN, LARGEST_ANGLE, METRICS, TEST_ERROR, TRAIN_ERROR, is_geometric, title
 from lae.text import abridged
 from multirun_analysis.agreement import missed_directions
 from multirun_analysis.components import Data
-from multirun_analysis.effects import SIGNIFICANT
+from multirun_analysis.effects import SIGNIFICANT, blocked_p
+from multirun_analysis.focus import criterion, main_error, ranking
 from multirun_analysis.formats import number
 from multirun_analysis.outcomes import Outcomes
 from multirun_analysis.results import Results
-from multirun_analysis.statistics import seed_names
+from multirun_analysis.statistics import on_scale, seed_names
 
 MOST_COMPONENTS = 10
 MOST_AXES = 6
 MOST_FEATURES = 40
 
 
-def verdicts(outcomes: Outcomes) -> pd.DataFrame:
-    """Give each configuration's verdict, with its time to the subspace, its cause and its remedy."""
-    rows = outcomes.configurations.dropna(subset="verdict")
-    table = pd.DataFrame(
-        {
-            "configuration": rows["configuration"],
-            "verdict": [outcomes.by_name[name].tally for name in rows["configuration"]],
-            "reached": [
-                "" if pd.isna(count) else f"{count} of {n}" for count, n in zip(rows["reached"], rows["n"], strict=True)
-            ],
-            "median epochs": rows["median_epochs"].map(lambda epochs: number(epochs, 9)),
-            "median steps": rows["median_steps"].map(lambda steps: number(steps, 12)),
-            "cause": [cause.partition(". ")[2] for cause in rows["cause"]],  # its first sentence is the verdict
-            "remedy": rows["remedy"],
+def verdicts(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> pd.DataFrame:
+    """Give each configuration's verdict, main results and remedy, by its name. The best of each k comes first."""
+    order = ranking(results).index
+    rows = outcomes.configurations.set_index("configuration", drop=False).loc[order]
+    table = results.configurations.loc[order].astype(str)
+    statuses = results.runs.groupby("configuration")["status"]
+    has_none = statuses.agg(lambda seeds: seeds.mode()[0])  # says why, if no seed finished
+    table["verdict"] = [outcomes.by_name[name].tally if name in outcomes.by_name else has_none[name] for name in order]
+    if len(results.finished) < len(results.runs):
+        table["finished"] = rows["n"].astype(str) + " of " + statuses.size().astype(str)
+    for metric in (LARGEST_ANGLE, GRASSMANN, main_error(results), METRICS[main_error(results)].floor):
+        table[title(metric)] = _centres(summary, metric)
+    table["time to the subspace"] = [outcomes.median_time(row) for _, row in rows.iterrows()]
+    table["remedy"] = rows["remedy"]
+    return without_empty_columns(table.fillna(""))
+
+
+def winners(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> pd.DataFrame:
+    """Name the best configuration of each k and dataset that has several, and how it stands to the next."""
+    metric = criterion(results)
+    runs = results.finished.assign(seed=seed_names(results.finished))
+    is_ranked = [name for name, verdict in outcomes.by_name.items() if verdict.name != "undefined"]
+    places = ranking(results)
+    rows = {}
+    for contest, ranked in places[places.index.isin(is_ranked)].groupby("contest", sort=False):
+        if len(ranked) < 2:
+            continue
+        best, second = ranked.index[:2]
+        differing = [
+            factor for factor, levels in results.configurations.loc[ranked.index].items() if levels.nunique() > 1
+        ]
+        by_seed = runs[runs["configuration"].isin([best, second])].pivot(index="seed", columns="configuration")
+        rows[best] = {
+            "for": contest,
+            "best": label(results.params[best], differing),
+            "verdict": outcomes.by_name[best].tally,
+            title(metric): _centres(summary, metric)[best],
+            "against the next": _lead(by_seed[metric][[best, second]].dropna(), metric),
+            "which is": label(results.params[second], differing),
         }
-    )
-    return table.loc[:, (table != "").any()]
+    return without_empty_columns(pd.DataFrame.from_dict(rows, "index"))
+
+
+def _lead(pairs: pd.DataFrame, metric: str) -> str:
+    """Say in how many seeds the first of two columns is the lower, and whether that is more than noise."""
+    best, second = pairs.to_numpy().T
+    if len(pairs) and (np.allclose(best, second, rtol=1e-6, atol=0) or (is_geometric(metric) and second.max() < 0.01)):
+        return "as good"
+    if len(pairs) < 2:
+        return "too few seeds to tell"
+    is_clear = blocked_p(on_scale(pairs.to_numpy(), metric)) < SIGNIFICANT
+    return f"better in {(best < second).sum()} of {len(pairs)} seeds, {'clearly' if is_clear else 'maybe by chance'}"
+
+
+def _centres(summary: pd.DataFrame, metric: str) -> pd.Series:
+    centres = summary[summary["metric"] == metric].set_index("configuration")["centre"]
+    return centres.map(lambda centre: number(centre, 3 if is_geometric(metric) else 6))
+
+
+def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the columns in which no row has any text."""
+    return table.loc[:, table.ne("").any()]
 
 
 def effects(by_part: pd.DataFrame) -> pd.DataFrame:

@@ -92,7 +92,7 @@ def test_seeds_agree_on_the_axes_only_under_an_ordering_objective(store):
 
 
 def test_a_mixed_sweep_says_where_the_mlp_helps(store):
-    sweep("experiment=nonlinear seed=0,1")
+    sweep("experiment=nonlinear seed=0,1,2")
     report = Report(load())
     means = report.results.finished.groupby(["dataset", "architecture"])[["loss/test", "pca/loss_test"]].mean()
     assert means.loc["curve", "mlp"]["loss/test"] < means.loc["curve", "mlp"]["pca/loss_test"] / 5

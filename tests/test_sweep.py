@@ -45,14 +45,14 @@ def test_a_sweep_from_the_command_line(folder):
     output = cli(f"lae.train -m {grid}")
     assert_whole(grid)
     [parent], runs = runs_of("sweep"), runs_of()
-    assert re.search(r" 4 +constant +2 +0\.0\d+ ± ", output)
+    assert re.search(r" 4 +constant +2 +slow +0\.0\d+ ± ", output)
     assert f"report --sweep {parent.info.run_id}" in output
     assert not re.search("INFO|WARN|\x1b", output)
     assert parent.info.status == "FINISHED"
     assert "seed" not in parent.data.params
     assert {run.data.tags["mlflow.parentRunId"] for run in runs} == {parent.info.run_id}
 
-    [run] = [run for run in runs if run.info.run_name == "k=4 schedule=cosine seed=1"]
+    [run] = [run for run in runs if run.info.run_name == "k=4 schedule=cosine seed=1 epochs=2 dtype=float64"]
     assert {"schedule": "cosine", "optimizer.lr": "0.001", "k": "4", "seed": "1"}.items() <= run.data.params.items()
     assert {"lae.format", "lae.data", "lae.version.torch", "lae.version.lae"} <= run.data.tags.keys()
     assert curve(run, "lr")[1] == pytest.approx([1e-3, 1e-3, 5.05e-4])
@@ -60,7 +60,7 @@ def test_a_sweep_from_the_command_line(folder):
     assert yaml.safe_load((files / "config.yaml").read_text())["schedule"]["min_lr"] == 1e-5
     assert np.load(files / "history.npz")["encoder/angles_deg"].shape == (3, 4)
     assert np.load(files / "model.npz")["offset"].shape == (784,)
-    assert Image.open(files / "reconstructions.png").size == (560, 168)
+    assert Image.open(files / "reconstructions.png").size == (608, 168)
     assert not checkpoints()
 
     cli(f"lae.train -m {grid} rerun=true")

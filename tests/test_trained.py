@@ -58,7 +58,7 @@ def test_the_false_alarm_rate_on_fresh_rows(store, rate):
 @pytest.mark.parametrize("choice", ["architecture=untied_bias preprocess=none", "architecture=mlp"])
 def test_a_loaded_run_gives_the_logged_error_and_pca_is_scikit_learns(store, choice):
     FRAME.to_csv("t.csv")
-    [outcome] = sweep(f"dataset=file dataset.path=t.csv k=3 epochs=3 {choice}")
+    [outcome] = sweep(f"dataset=file dataset.path=t.csv k=3 epochs=3 optimizer=adam {choice}")
     run, (train, test) = load_run(outcome.run_id), train_test_split(FRAME, test_size=0.2, random_state=42)
     codes = run.transform(test[test.columns[::-1]].assign(extra="text"))
     errors = ((run.inverse_transform(codes) - test.to_numpy()) ** 2).mean(axis=1)

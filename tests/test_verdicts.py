@@ -155,7 +155,7 @@ def test_the_rate_law(gap, epochs, tied, untied):
     ["optimizer.momentum=0.9 optimizer.lr=0.2", "architecture=untied optimizer.lr=2", "schedule=cosine optimizer.lr=4"],
 )
 def test_the_rate_law_with_momentum_a_large_start_or_a_schedule(line):
-    [run] = evidence(f"dataset=spectrum {DESCENT} epochs=2500 {line}")
+    [run] = evidence(f"dataset=spectrum {DESCENT} epochs=4000 {line}")
     law = descent(run)
     assert law.measured == pytest.approx(law.predicted, rel=0.05)
     assert descent(evidence("dataset=spectrum epochs=1")[0]) is None
@@ -245,11 +245,11 @@ def test_the_schedules_effect_is_found_where_it_depends_on_the_rate(store):
 
 
 def test_a_model_that_is_still_improving_is_not_said_to_gain_nothing_and_one_seed_beats_nothing(store):
-    sweep("dataset=line architecture=mlp seed=0,1")
+    sweep("dataset=line architecture=mlp optimizer=adam seed=0,1")
     [sentence] = [finding for finding in Report(load()).findings if finding.startswith("The nonlinear")]
     assert "is undertrained, so it may yet do better" in sentence
     sweep("dataset=curve architecture=mlp")
-    assert not any("beats" in finding or "variance" in finding for finding in Report(load()).findings)
+    assert not any("beats" in finding or "comes from" in finding for finding in Report(load()).findings)
 
 
 def test_real_seeds_dealt_to_made_up_levels_seldom_give_an_effect(monkeypatch):

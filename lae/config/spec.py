@@ -65,6 +65,8 @@ class RunSpec(Values):
     choices: tuple[str, ...]  # for each of GROUPS, its option's name
     targets: tuple[str, ...]  # and its import path
     modules: Modules = dataclasses.field(compare=False, repr=False)  # the user's code that those name
+    typed: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)  # the keys of its overrides
+    preset: str | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def choice(self, group: str) -> str:
         """The name of the group's option, such as `cosine`."""

@@ -29,7 +29,7 @@ def conclude(run: Snapshot) -> tuple[dict[str, float], dict[str, bytes]]:
     files = {
         MODEL: to_npz(arrays),
         DIAGNOSTICS: to_npz(diagnostics),
-        PICTURE: thumbnail.reconstructions(data, [codec, pca]),
+        PICTURE: thumbnail.reconstructions(data, codec, pca),
     }
     run.encode = codec.encode
     return run.measure(each_epoch=False), files

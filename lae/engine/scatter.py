@@ -25,7 +25,7 @@ def points(data: Dataset, codecs: dict[str, Codec]) -> dict[str, np.ndarray]:
         codes = np.concatenate([codec.encode(block) for block in rows.row_blocks()])
         if codes.shape[1] > 2:  # the plane in which they spread most
             codes = (codes - codec.code_mean) @ axes.fix_signs(np.linalg.eigh(codec.code_covariance)[1][:, :-3:-1])
-        arrays[f"projection/{name}"] = _on_grid(codes * data.unit).astype(np.float32)
+        arrays[f"projection/{name}"] = _on_grid(codes * data.unit)
     if rows.features == 2:
         plane = rows.take()
         versions = {"data": plane} | {name: codec.decode(codec.encode(plane)) for name, codec in codecs.items()}

@@ -4,6 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,18 @@ def plan(specs: Sequence[RunSpec], rows: Any = None) -> list[Run]:
     runs: dict[str, Run] = {}
     for spec in specs:
         recipe = recipes[spec.data_key]
-        planned = Planned(factors.label(spec.params, shown), spec.params, identify(spec, recipe.fingerprint))
+        planned = Planned(_name(spec, shown), spec.params, identify(spec, recipe.fingerprint))
         runs.setdefault(planned.identity, Run(spec, recipe, planned))
     return list(runs.values())
+
+
+def _name(spec: RunSpec, shown: list[str]) -> str:
+    """What tells it from the sweep's other runs, and then whatever else tells it from the default run."""
+    params = spec.params | {"experiment": spec.preset or ""}
+    keys = dict.fromkeys([*shown, *spec.typed, "experiment"])
+    if "dataset.path" in keys.keys() - shown:
+        params["dataset"] = Path(params.pop("dataset.path")).name
+    return factors.label(params, keys)
 
 
 def notes(runs: Sequence[Run]) -> list[str]:

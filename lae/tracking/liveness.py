@@ -1,13 +1,10 @@
 """Telling a living launch from a dead one. Each holds a file lock, which the system frees however it ends."""
 
-import contextlib
 import uuid
 
 from filelock import FileLock, Timeout
 
-from lae.tracking import names
 from lae.tracking.location import Location
-from lae.tracking.store import DeletedError, Store
 
 
 class Owner:
@@ -28,7 +25,8 @@ def _lock(location: Location, tag: str) -> FileLock:
     return FileLock(location.state / f"{tag}.lock", blocking=False)
 
 
-def _is_dead(location: Location, tag: str) -> bool:
+def is_dead(location: Location, tag: str) -> bool:
+    """Whether the launch with this owner's tag is known to have ended."""
     realm, _, token = tag.partition("-")
     if realm != location.realm or not token.isalnum():
         return False  # another machine's, whose lock cannot be seen from here
@@ -38,13 +36,3 @@ def _is_dead(location: Location, tag: str) -> bool:
     except Timeout:
         return False
     return True
-
-
-def mend(store: Store) -> None:
-    """Mark as KILLED whatever a dead launch left RUNNING. Call it under the store's lock."""
-    for kind in ("run", "sweep"):
-        for run in store.search(kind, "attributes.status = 'RUNNING'"):
-            # Read again: its launch may have finished it and ended since the search.
-            if _is_dead(store.location, run.tags.get(names.OWNER, "")) and store.get(run.id).status == "RUNNING":
-                with contextlib.suppress(DeletedError):
-                    store.set_status(run, "KILLED")

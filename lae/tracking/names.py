@@ -1,6 +1,6 @@
 """The names of what is stored. docs/storage.md says what each holds."""
 
-from urllib.parse import quote, urlencode
+import re
 
 from lae import checkpoint
 from lae.diagnosis.verdicts import Verdict
@@ -25,10 +25,15 @@ VERDICT = "lae.verdict"
 CAUSE = "lae.cause"
 REMEDY = "lae.remedy"
 WRITTEN = "lae.written"
+TALLY = "lae.tally"
+ORDER = "lae.order"
+LEVEL = "lae.level."
 VERSION = "lae.version."
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
 USER = "mlflow.user"
+VIEW = "mlflow.sharedViewState."  # on the experiment
+FOR_TRAINING = "workflowType=machine_learning"  # in an address, or else the UI opens in its GenAI view
 
 CONFIG = "config.yaml"
 HISTORY = checkpoint.HISTORY
@@ -48,11 +53,22 @@ def member(sweep_id: str) -> str:
     return f"lae.sweep.{sweep_id}"
 
 
-def experiment_page(experiment_id: str, sweep_id: str | None = None) -> str:
-    """The UI's table of runs, in its model-training view, and narrowed to one sweep's members."""
-    page = f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
-    if sweep_id is None:
-        return page
-    # In its default order, by date, the table folds the runs away under their parents.
-    view = {"searchFilter": f"tags.`{member(sweep_id)}` = 'true'", "orderByKey": "tags.`mlflow.runName`"}
-    return f"{page}&{urlencode(view, quote_via=quote)}&orderByAsc=true"
+def sweep_page(experiment_id: str, sweep_id: str, charts: bool = False) -> str:
+    """The address, within the UI, of a sweep's view: its table of runs, or its charts."""
+    mode = "CHART" if charts else "TABLE"
+    return f"#/experiments/{experiment_id}/runs?{FOR_TRAINING}&viewStateShareKey={sweep_id}&compareRunsMode={mode}"
+
+
+def run_page(experiment_id: str, run_id: str) -> str:
+    """The address of a run's page, within the UI."""
+    return f"#/experiments/{experiment_id}/runs/{run_id}?{FOR_TRAINING}"
+
+
+def sort_key(name: str) -> str:
+    """A run's name with its numbers rewritten so that they sort as text: by the power of ten, then by the digits."""
+
+    def rewritten(number: re.Match[str]) -> str:
+        digits, _, power = f"{float(number[0]):.6e}".partition("e")
+        return f"{int(power) + 500 if float(digits) else 0:03}.{digits.replace('.', '').rstrip('0')}"
+
+    return re.sub(r"(?<==)\d{1,99}(\.\d+)?(e[-+]?\d\d?)?", rewritten, name)

@@ -12,13 +12,15 @@ from lae.checkpoint import Progress, to_npz
 from lae.errors import LaeError
 from lae.metrics import TRAIN_ERROR
 from lae.passwords import masked
-from lae.tracking import names
-from lae.tracking.description import describe
+from lae.tracking import description, names
+from lae.tracking.description import Fate
 from lae.tracking.earlier import find_earlier
-from lae.tracking.liveness import Owner, mend
-from lae.tracking.manifest import Planned, write_plan
+from lae.tracking.liveness import Owner
+from lae.tracking.manifest import Planned, read_plan, write_plan
 from lae.tracking.people import user_name
 from lae.tracking.store import DeletedError, Point, Store, StoredRun, has_tag
+from lae.tracking.upkeep import describe_from_store, mend
+from lae.tracking.views import write_view
 
 
 class Recorder:
@@ -39,6 +41,8 @@ class Recorder:
             self._owner = Owner(store.location)
         self._open: dict[str, StoredRun] = {}  # by identity
         self._logged: dict[str, dict[str, set[int]]] = {}  # by identity and metric, the steps
+        self._planned: list[Planned] = []
+        self._fates: dict[str, Fate] = {}  # by identity
         self._shared = False
         self._claims = 0
 
@@ -59,30 +63,44 @@ class Recorder:
             else:
                 tags = {names.COMMAND: command[:5000], names.LAUNCH: shared_launch or self._owner.tag, **self._tags}
                 self.sweep = store.create(self.experiment_id, "sweep", name, tags | owned)
-                store.log(self.sweep, tags=describe(self.sweep))
+                store.log(self.sweep, tags=description.of_sweep(store, self.sweep))
 
     def claim(self, runs: Sequence[Planned], reuse: bool) -> dict[str, StoredRun]:
         """Add runs to the sweep, and take over those that were interrupted. Returns what the store has, by identity."""
         store = self.store
         self._claims += 1
+        self._planned += runs
+        self._fates |= {run.identity: Fate(run.name) for run in runs}
         with store.guard(), store.lock():
             write_plan(store, self.sweep, f"{self._owner.tag}-{self._claims:05}", runs)
+            with contextlib.suppress(LaeError):  # a server may let us add runs, and yet not tag the experiment
+                write_view(store, self.sweep, read_plan(store, self.sweep) if self._shared else self._planned)
             earlier = find_earlier(store, self.experiment_id, runs, self._tags.get(names.RERUN, "")) if reuse else {}
             for identity, stored in earlier.items():
                 if stored.outcome in ("unfinished", "failed"):
-                    store.log(stored, tags=self._child_tags())
+                    store.log(stored, tags=self._child_tags() | self._described("running", stored.tags))
                     store.set_status(stored, "RUNNING")
                     self._open[identity] = stored
+                    self._note(identity, "unfinished")
         return earlier
 
     def _child_tags(self) -> dict[str, str]:
         return {names.OWNER: self._owner.tag, names.PARENT: self.sweep.id, names.member(self.sweep.id): "true"}
 
+    def _described(self, outcome: str, tags: Mapping[str, str]) -> dict[str, str]:
+        return description.of_run(outcome, tags, self.sweep.tags[names.COMMAND])
+
+    def _note(self, identity: str, outcome: str, verdict: str = "") -> None:
+        self._fates[identity] = self._fates[identity]._replace(outcome=outcome, verdict=verdict)
+
     def include(self, reused: StoredRun, tags: Mapping[str, str]) -> None:
-        """Make a run of an earlier sweep a member of this one too, and give it the `tags`."""
-        changed = {key: value for key, value in tags.items() if reused.tags.get(key) != value}
+        """Give the `tags` to a run of an earlier sweep, and make it our child, so that it outlives that sweep."""
+        wanted = {names.member(self.sweep.id): "true", names.PARENT: self.sweep.id, **tags}
+        wanted[names.ORDER] = names.sort_key(reused.name)
+        wanted |= self._described(reused.outcome, reused.tags | wanted)
         with contextlib.suppress(DeletedError):  # a report then counts it as missing
-            self.store.log(reused, tags={names.member(self.sweep.id): "true", **changed})
+            self.store.log(reused, tags={key: value for key, value in wanted.items() if reused.tags.get(key) != value})
+            self._note(reused.tags[names.IDENTITY], reused.outcome, tags.get(names.VERDICT, ""))
 
     def record(self, planned: Planned, config: dict[str, Any], progress: Progress, tags: Mapping[str, str]) -> str:
         """Log what the store lacks, and return the run's id. A run that was deleted meanwhile is recorded anew."""
@@ -112,12 +130,15 @@ class Recorder:
             tags |= {names.FAILURE: progress.status, names.ERROR: progress.error}
         if progress.status == "finished":
             tags[names.SIZES] = json.dumps({name: len(content) for name, content in files.items()})
+        self._note(identity, progress.status, tags.get(names.VERDICT, ""))
 
         run = self._open.get(identity)
+        if run and ended:  # read again: the user may have typed in its description
+            tags |= self._described(progress.status, store.get(run.id).tags | tags)
         if run is None:
-            run = store.create(
-                self.experiment_id, "run", planned.name, planned.tags | self._child_tags() | self._tags | tags
-            )
+            tags |= self._described(progress.status if ended else "running", tags)
+            tags |= planned.tags | self._child_tags() | self._tags | {names.ORDER: names.sort_key(planned.name)}
+            run = store.create(self.experiment_id, "run", planned.name, tags)
             self._open[identity] = run
             self._logged[identity] = {}
             tags = {}  # they cost a query less this way
@@ -141,22 +162,27 @@ class Recorder:
         self._logged.pop(planned.identity, None)
         if run is None:
             return ""
-        with contextlib.suppress(DeletedError):
-            self.store.set_status(run, "KILLED")
+        self._mark_stopped(run)
         return run.id
+
+    def _mark_stopped(self, run: StoredRun) -> None:
+        with contextlib.suppress(DeletedError):
+            self.store.log(run, tags=self._described("unfinished", self.store.get(run.id).tags))
+            self.store.set_status(run, "KILLED")
 
     def end(self, status: str) -> None:
         """Whatever is still open was interrupted. If the store fails here, the next launch mends the statuses."""
         try:
             for run in self._open.values():
-                with contextlib.suppress(DeletedError):
-                    self.store.set_status(run, "KILLED")
+                self._mark_stopped(run)
             with contextlib.suppress(DeletedError):
                 if self._shared:
                     with self.store.lock():
                         self._end_shared(status)
                 else:
-                    self.store.set_status(self.sweep, status)
+                    sweep = self.store.get(self.sweep.id)
+                    self.store.log(sweep, tags=description.of_sweep(self.store, sweep, list(self._fates.values())))
+                    self.store.set_status(sweep, status)
         finally:
             self._owner.release()
 
@@ -166,6 +192,7 @@ class Recorder:
         if living := [run for run in runs if run.status == "RUNNING"]:
             self.store.log(self.sweep, tags={names.OWNER: living[0].tags[names.OWNER]})
         else:
+            describe_from_store(self.store, self.sweep)
             statuses = {status, *(run.status for run in runs)}
             self.store.set_status(self.sweep, next(bad for bad in ("KILLED", "FAILED", "FINISHED") if bad in statuses))
 

@@ -149,15 +149,22 @@ class Store:
         with self.guard():
             return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
-    def search(self, kind: str, *conditions: str, experiment_id: str | None = None) -> list[StoredRun]:
+    def tag_experiment(self, experiment_id: str, key: str, value: str) -> None:
+        with self.guard():
+            self.client.set_experiment_tag(experiment_id, key, value)
+
+    def search(
+        self, kind: str, *conditions: str, experiment_id: str | None = None, deleted: bool = False
+    ) -> list[StoredRun]:
         """Oldest first, in one experiment or in all."""
+        stage = ViewType.DELETED_ONLY if deleted else ViewType.ACTIVE_ONLY
         query = " AND ".join([has_tag(names.KIND, kind), *conditions])
         with self.guard():
             experiments: list[Any] = [experiment_id]
             if experiment_id is None:
                 experiments = [experiment.experiment_id for experiment in _all_pages(self.client.search_experiments)]
             search = functools.partial(
-                self.client.search_runs, experiments, query, ViewType.ACTIVE_ONLY, 1000, ["attributes.start_time ASC"]
+                self.client.search_runs, experiments, query, stage, 1000, ["attributes.start_time ASC"]
             )
             # By id, since a run that is created meanwhile can push another onto two pages.
             runs = {run.info.run_id: StoredRun.of(run) for run in _all_pages(search)} if experiments else {}
@@ -167,10 +174,12 @@ class Store:
         with self.guard():
             return StoredRun.of(self.client.get_run(run_id))
 
-    def create(self, experiment_id: str, kind: str, name: str, tags: Mapping[str, str]) -> StoredRun:
+    def create(
+        self, experiment_id: str, kind: str, name: str, tags: Mapping[str, str], start_time: int | None = None
+    ) -> StoredRun:
         tags = {names.FORMAT: str(names.FORMAT_VERSION), names.KIND: kind, **tags}
         with self.guard():
-            return StoredRun.of(self.client.create_run(experiment_id, tags=tags, run_name=name[:250]))
+            return StoredRun.of(self.client.create_run(experiment_id, start_time, tags, name[:250]))
 
     def log(
         self,
@@ -207,6 +216,10 @@ class Store:
     def delete(self, run: StoredRun) -> None:
         with self.guard():
             self.client.delete_run(run.id)
+
+    def restore(self, run: StoredRun) -> None:
+        with self.guard():
+            self.client.restore_run(run.id)
 
     def _folder(self, run: StoredRun) -> Path | None:
         """A run's files, if they are on a disk. Beside SQLite, they are found even in a read-only copy."""

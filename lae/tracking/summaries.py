@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lae.tracking import names
-from lae.tracking.description import describe
+from lae.tracking import description, names
+from lae.tracking.description import Fate
 from lae.tracking.store import Point, Store, StoredRun, has_tag
 
 
@@ -27,8 +27,8 @@ def publish(
     store: Store,
     sweep: StoredRun,
     files: Mapping[str, bytes],
+    runs: Sequence[Fate],
     findings: Sequence[str],
-    earlier_findings: Sequence[str],
     summaries: Sequence[Summary],
 ) -> None:
     """Replace what an earlier report wrote. A summary run that has not changed stays."""
@@ -39,9 +39,11 @@ def publish(
                 store.delete(old)
         for digest, summary in wanted.items():
             tags = {names.PARENT: sweep.id, names.DIGEST: digest, **summary.tags}
-            run = store.create(sweep.experiment_id, "summary", f"summary {summary.name}", tags)
+            # Dated before the training runs, so that those come first in tables and charts.
+            run = store.create(sweep.experiment_id, "summary", f"summary {summary.name}", tags, sweep.start_time - 1)
             store.log(run, summary.points, summary.params)
             store.set_status(run, "FINISHED")
-        store.write(sweep, files)
         # Read again: the user may have typed in it while the report was drawn.
-        store.log(sweep, tags=describe(store.get(sweep.id), findings, earlier_findings))
+        tags = description.of_sweep(store, store.get(sweep.id), runs, findings)
+        store.log(sweep, tags=tags)
+        store.write(sweep, files)

@@ -13,11 +13,13 @@ from lae.metrics import (
     LARGEST_ANGLE,
     MEAN_ANGLE,
     METRICS,
+    PCA_TRAIN_ERROR,
     higher_is_better,
     is_geometric,
     title,
 )
 from multirun_analysis.figures import style
+from multirun_analysis.figures.key import Key, plain_key
 from multirun_analysis.statistics import on_scale
 
 MOST_GAP_LABELS = 8
@@ -25,7 +27,9 @@ MOST_AGREEMENT_ROWS = 24
 
 
 @style.styled
-def against_factor(runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Sequence[str], factor: str) -> Figure:
+def against_factor(
+    runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Sequence[str], factor: str, key: Key | None = None
+) -> Figure:
     """Plot final metrics against one factor, with a dot for each run and a dash for each centre over seeds.
 
     Parameters
@@ -35,9 +39,11 @@ def against_factor(runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Se
     configurations : DataFrame, shape (configurations, factors)
         `Results.configurations`.
     metrics : sequence of str
-        Columns of `runs`. Of more than 12 series, those that do best in the first metric get a colour.
+        Columns of `runs`.
     factor : str
         The column of `runs` for the horizontal axis. Each setting of the other factors is one series.
+    key : Key, optional
+        From `key`.
 
     Returns
     -------
@@ -52,35 +58,48 @@ def against_factor(runs: pd.DataFrame, configurations: pd.DataFrame, metrics: Se
     >>> [(axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes]
     [('k', 'test error')]
     """
-    is_numeric = pd.api.types.is_numeric_dtype(runs[factor])
-    levels = list(runs[factor].unique())
-    if is_numeric:
+    key = key or plain_key(configurations, factor=factor)
+    level_of = configurations[factor] if factor in configurations else runs.groupby("configuration")[factor].first()
+    levels = list(level_of.unique())
+    if pd.api.types.is_numeric_dtype(level_of):
         levels.sort()
-    series = style.series_names(configurations, factor)
-    runs = runs.assign(series=runs["configuration"].map(series), place=runs[factor].map(levels.index).astype(float))
-    ranks = runs.groupby(factor)[metrics[0]].rank(ascending=not higher_is_better(metrics[0]))
-    looks = style.looks(series, ranks.groupby(runs["configuration"]).mean())
     # Each series stands a little to one side, so that their dots do not cover each other.
-    shifts = dict(zip(looks, np.linspace(-0.2, 0.2, len(looks) + 2)[1:-1], strict=True))
-    line_width = 1 if is_numeric else 0  # a line between categories would suggest an order
+    series = level_of.groupby(level_of, sort=False).cumcount()
+    shifts = np.linspace(-0.4, 0.4, series.max() + 3)[1:-1]
+    places = level_of.map(levels.index).astype(float)
+    runs = runs.assign(place=runs["configuration"].map(places))
 
-    figure, all_axes = style.panels(len(metrics), 2 if len(metrics) == 4 else 3, (3.7, 2.9))
+    figure, all_axes = style.panels(len(metrics))
     for axes, metric in zip(all_axes, metrics, strict=True):
-        for name, group in runs.dropna(subset=metric).groupby("series", sort=False):
-            look = looks[name]
-            axes.plot(group["place"] + shifts[name], group[metric], **look, linewidth=0, markersize=3.5, alpha=0.65)
-            means = on_scale(group[metric], metric).groupby(group["place"]).mean()
-            if is_geometric(metric):
-                means = np.exp(means)
-            mean_look: style.Look = look | {"marker": "_", "label": None}
-            axes.plot(means.index + shifts[name], means, **mean_look, linewidth=line_width, markersize=11)
-        _mark_floors(axes, runs, metric)
-        if runs[metric].min() > 0 and not higher_is_better(metric):
+        values = _within_view(runs, metric)
+        for name, group in values.dropna().groupby(runs["configuration"], sort=False):
+            look = key.looks[name]
+            x = places[name] + shifts[series[name]]
+            axes.plot(np.full(len(group), x), group, **look, linewidth=0, markersize=3.5, alpha=0.65)
+            if len(group) > 1:
+                centre = on_scale(group, metric).mean()
+                dash: style.Look = look | {"marker": "_", "label": None}
+                axes.plot(x, np.exp(centre) if is_geometric(metric) else centre, **dash, markersize=11)
+        for place in runs.loc[values.isna() & runs[metric].notna(), "place"].unique():
+            axes.annotate("≈ 0", (place, 0.03), xycoords=("data", "axes fraction"), ha="center")
+        _mark_floors(axes, runs[values.notna() & ~_is_exact(runs)], metric)
+        if values.min() > 0 and not higher_is_better(metric):
             style.logarithmic(axes)
-        _label_levels(axes, levels)
+        _label_levels(axes, levels, level_of, key)
         axes.set(xlabel=factor, ylabel=title(metric), xlim=(-0.5, len(levels) - 0.5))
     style.legend(figure)
     return figure
+
+
+def _is_exact(runs: pd.DataFrame) -> pd.Series:
+    """Tell for each run whether its k is the data's rank, so that PCA loses nothing."""
+    return runs.get(PCA_TRAIN_ERROR, pd.Series(1, runs.index)) == 0
+
+
+def _within_view(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """Return the metric, with NaN where an exact run is so far below the others that it would flatten them."""
+    is_exact = _is_exact(runs)
+    return runs[metric].mask(is_exact & (runs[metric] < runs.loc[~is_exact, metric].min() / 100))
 
 
 def _mark_floors(axes: Axes, runs: pd.DataFrame, metric: str) -> None:
@@ -93,16 +112,20 @@ def _mark_floors(axes: Axes, runs: pd.DataFrame, metric: str) -> None:
     axes.hlines(marks[floor], left, right, **style.FLOOR, label=style.floor_label(metric))
 
 
-def _label_levels(axes: Axes, levels: Sequence[object]) -> None:
-    """Name up to ten of a factor's levels on the horizontal axis, aslant if they would run into each other."""
-    ticks = style.evenly(range(len(levels)), 10)
-    labels = [style.wrapped(str(levels[tick]), 18) for tick in ticks]
-    crowded = sum(map(len, labels)) > 36
-    axes.set_xticks(ticks, labels, rotation=30 if crowded else 0)
+def _label_levels(axes: Axes, levels: Sequence[object], level_of: pd.Series, key: Key) -> None:
+    """Name up to eight of a factor's levels on the horizontal axis, each with how many of its runs were lost."""
+    ticks = style.evenly(range(len(levels)), 8)
+    labels = []
+    for tick in ticks:
+        counts = [key.finished.get(name, (0, 0)) for name in level_of.index[level_of == levels[tick]]]
+        lost = sum(total - done for done, total in counts)
+        labels.append(style.wrapped(str(levels[tick]), 18) + (f"\n{lost} lost" if lost else ""))
+    is_crowded = len(labels) * max(len(line) for label in labels for line in label.splitlines() or [""]) > 24
+    axes.set_xticks(ticks, labels, rotation=90 if is_crowded else 0)
 
 
 @style.styled
-def encoder_against_decoder(runs: pd.DataFrame, configurations: pd.DataFrame) -> Figure:
+def encoder_against_decoder(runs: pd.DataFrame, configurations: pd.DataFrame, key: Key | None = None) -> Figure:
     """Plot each linear run's encoder angle against its decoder angle. Tied weights lie on the diagonal.
 
     Parameters
@@ -111,6 +134,8 @@ def encoder_against_decoder(runs: pd.DataFrame, configurations: pd.DataFrame) ->
         `Results.finished`, or some of its rows.
     configurations : DataFrame, shape (configurations, factors)
         `Results.configurations`.
+    key : Key, optional
+        From `key`.
 
     Returns
     -------
@@ -126,15 +151,14 @@ def encoder_against_decoder(runs: pd.DataFrame, configurations: pd.DataFrame) ->
     ["decoder's mean angle (°)", "encoder's low-variance share"]
     """
     runs = runs.dropna(subset=MEAN_ANGLE)
-    series = style.series_names(configurations, "k")
-    looks = style.looks(series, runs.groupby("configuration")[ENCODER_MEAN_ANGLE].mean())
+    looks = (key or plain_key(configurations)).looks
     x_labels = {MEAN_ANGLE: f"decoder's {title(MEAN_ANGLE)}"}
     if ENCODER_LOW_VARIANCE_SHARE in runs:
         x_labels[ENCODER_LOW_VARIANCE_SHARE] = title(ENCODER_LOW_VARIANCE_SHARE)
 
-    figure, all_axes = style.panels(len(x_labels), size=(4, 3.2))
+    figure, all_axes = style.panels(len(x_labels))
     for axes, (metric, x_label) in zip(all_axes, x_labels.items(), strict=True):
-        for name, group in runs.groupby(runs["configuration"].map(series), sort=False):
+        for name, group in runs.groupby("configuration", sort=False):
             axes.plot(group[metric], group[ENCODER_MEAN_ANGLE], **looks[name], linewidth=0, markersize=4, alpha=0.7)
         axes.set(xlabel=x_label, ylabel=title(ENCODER_MEAN_ANGLE))
         points = runs[[metric, ENCODER_MEAN_ANGLE]]
@@ -176,14 +200,14 @@ def eigenspectrum(spectra: Mapping[str, tuple[np.ndarray, pd.DataFrame]]) -> Fig
     >>> eigenvalues = results.arrays(results.finished["run_id"].iloc[0])["eigenvalues"]
     >>> figure = figures.eigenspectrum({"demo": (eigenvalues, results.finished)})
     >>> [axes.get_ylabel() for axes in figure.axes]
-    ['eigenvalue', 'gap to the next eigenvalue (%)']
+    ['eigenvalue', 'gap to the next (%)']
     """
     with_angles = any(LARGEST_ANGLE in runs and runs["k"].nunique() > 2 for _, runs in spectra.values())
-    figure, all_axes = style.panels(3 if with_angles else 2, size=(3.7, 2.8))
+    figure, all_axes = style.panels(3 if with_angles else 2)
     value_axes, gap_axes = all_axes[:2]
     value_axes.set(xlabel="principal direction", ylabel="eigenvalue")
-    gap_axes.set(xlabel="k", ylabel="gap to the next eigenvalue (%)")
-    for name, colour, marker in zip(spectra, style.COLOURS, style.MARKERS, strict=False):
+    gap_axes.set(xlabel="k", ylabel="gap to the next (%)")
+    for name, colour, marker in zip(spectra, style.LABEL_COLOURS, style.MARKERS, strict=False):
         eigenvalues, runs = spectra[name]
         ks = np.unique(runs["k"])
         gaps = 100 * relative_gaps(eigenvalues)
@@ -231,13 +255,13 @@ def agreement(table: pd.DataFrame) -> Figure:
     shown = table.iloc[style.evenly(range(len(table)), MOST_AGREEMENT_ROWS)]
     rows = np.arange(len(shown))
     angles = shown[["subspace_max_deg", "axes_max_deg"]].clip(lower=1e-7)  # a logarithmic axis has no 0
-    figure = Figure((9, 1.2 + 0.3 * len(shown)), layout="constrained")
+    figure = Figure((style.WIDTH, 1.2 + 0.32 * len(shown)), layout="constrained")
     axes = figure.add_subplot()
     axes.hlines(rows, angles["subspace_max_deg"], angles["axes_max_deg"], color=style.GREY, zorder=1)
-    axes.plot(angles["subspace_max_deg"], rows, "o", color=style.COLOURS[0], label="between their subspaces")
-    axes.plot(angles["axes_max_deg"], rows, "D", color=style.COLOURS[1], label="between their axes, unit by unit")
-    axes.set_yticks(rows, [style.wrapped(name, 60) for name in shown["configuration"]])
-    axes.set(xlabel="largest angle between two seeds (°)", ylim=(len(shown) - 0.5, -0.5))
+    axes.plot(angles["subspace_max_deg"], rows, "o", color="black", label="between their subspaces")
+    axes.plot(angles["axes_max_deg"], rows, "D", color=style.NEUTRAL, label="between their axes, unit by unit")
+    axes.set_yticks(rows, [style.wrapped(name, 36) for name in shown["configuration"]])
+    axes.set(xlabel="largest angle between seeds (°)", ylim=(len(shown) - 0.5, -0.5))
     if len(shown) < len(table):
         axes.set_title(f"{len(shown)} of {len(table)} configurations")
     style.logarithmic(axes, "x")

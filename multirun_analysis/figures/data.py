@@ -88,7 +88,7 @@ def loading_bars(loadings: pd.DataFrame) -> Figure:
     all_axes[0].set_yticks(range(len(shown)), map(_short, shown.index))
     all_axes[0].invert_yaxis()
     if len(shown) < len(weights):
-        figure.suptitle(f"{len(shown)} of {len(weights):,} features", fontsize=9)
+        figure.suptitle(f"{len(shown)} of {len(weights):,} features")
     return figure
 
 
@@ -114,7 +114,7 @@ def biplot(arrays: Mapping[str, np.ndarray], loadings: pd.DataFrame) -> Figure:
     >>> results = load("demo")
     >>> figure = figures.biplot(results.arrays(results.finished["run_id"].iloc[-1]), loadings(results))
     >>> figure.axes[0].get_xlabel()
-    'PC1 (5...% of the variance)'
+    'PC1 (49.5% of the variance)'
     """
     figure = Figure((style.WIDTH, 4.4), layout="constrained")
     axes = figure.add_subplot()

@@ -38,7 +38,7 @@ def axis_order(runs: Mapping[str, np.ndarray], limit: float = 5) -> Figure:
     >>> figures.axis_order({"last run": history["decoder/axis_angles_deg"]}).axes[0].get_ylabel()
     'principal axis'
     """
-    figure, all_axes = style.panels(len(runs), 3, (3.6, 2.7))
+    figure, all_axes = style.panels(len(runs))
     scale = LogNorm(limit / 10, 90, clip=True)
     for axes, (name, angles) in zip(all_axes, runs.items(), strict=True):
         epochs, k = angles.shape
@@ -49,11 +49,18 @@ def axis_order(runs: Mapping[str, np.ndarray], limit: float = 5) -> Figure:
         learnt = np.flatnonzero(learnt_at < epochs)
         label = f"stays under {limit:g}° from here"
         axes.plot(
-            learnt_at[learnt], learnt + 1, "o", color=style.COLOURS[1], markersize=4 if k <= 32 else 2, label=label
+            learnt_at[learnt],
+            learnt + 1,
+            "o",
+            color="white",
+            mec="#222222",
+            mew=0.6,
+            ms=4 if k <= 32 else 2,
+            label=label,
         )
-        axes.set(title=style.wrapped(name), xlabel="epoch", ylabel="principal axis")
+        axes.set(title=style.wrapped(name, 26), xlabel="epoch", ylabel="principal axis")
         axes.set_yticks(style.evenly(range(1, k + 1), 5 if k > 8 else 8))
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     figure.colorbar(image, ax=all_axes, label="angle to the learnt subspace (°)", format="%g", shrink=0.8, aspect=30)
     style.legend(figure)
     return figure
@@ -81,18 +88,18 @@ def descents(runs: Mapping[str, Descent]) -> Figure:
     >>> steps = np.arange(100)
     >>> run = Descent(steps, np.exp(-0.11 * steps), np.exp(-0.1 * steps), measured=0.11, predicted=0.1)
     >>> figures.descents({"my run": run}).axes[0].get_title().splitlines()
-    ['my run', 'measured 0.11, predicted 0.1']
+    ['my run', 'measured 0.11', 'predicted 0.1']
     """
-    figure, all_axes = style.panels(len(runs), 3, (3.6, 2.8))
+    figure, all_axes = style.panels(len(runs), 2.3)
     for axes, (name, run) in zip(all_axes, runs.items(), strict=True):
         tangents = np.maximum(run.tangents, 1e-17)  # a logarithmic axis has no 0
-        axes.plot(run.steps, tangents, color=style.COLOURS[0], label="the run")
+        axes.plot(run.steps, tangents, color=style.NEUTRAL, linewidth=2.5, label="the run")
         in_view = (run.predicted_tangents > tangents.min() / 3) & (run.predicted_tangents < 3 * tangents.max())
         axes.plot(run.steps[in_view], run.predicted_tangents[in_view], "k--", linewidth=1, label="the predicted rate")
-        measured = "" if np.isnan(run.measured) else f"measured {run.measured:.4g}, "
-        heading = f"{style.wrapped(name, 44)}\n{measured}predicted {run.predicted:.4g}"
-        axes.set(title=heading, xlabel="step", ylabel="tangent of the largest angle")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        measured = "" if np.isnan(run.measured) else f"measured {run.measured:.4g}\n"
+        heading = f"{style.wrapped(name)}\n{measured}predicted {run.predicted:.4g}"
+        axes.set(title=heading, xlabel="step", ylabel="tan θ")
+        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         style.logarithmic(axes)
     style.legend(figure)
     return figure

@@ -1,5 +1,7 @@
 """Centres over seeds as lines, with their intervals as bands."""
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,9 +10,14 @@ from matplotlib.ticker import MaxNLocator
 
 from lae.errors import LaeError
 from lae.metrics import TEST_ERROR, TRAIN_ERROR, title
+from lae.text import counted
 from multirun_analysis.figures import style
+from multirun_analysis.figures.key import Key, plain_key
 
-PANELS_IN_A_ROW = 4
+FEW_SEEDS = 5  # are drawn one by one
+MOST_POINTS = 300  # of a line
+MOST_SHORTFALLS = 3  # that a panel names
+ROUNDING = 1e-12  # a floor that is so small a share of a line's start is 0
 
 
 def drawn_interval(estimates: pd.DataFrame, ceiling: float = np.inf) -> tuple[pd.Series, pd.Series]:
@@ -18,13 +25,6 @@ def drawn_interval(estimates: pd.DataFrame, ceiling: float = np.inf) -> tuple[pd
     low = np.maximum(estimates["ci_low"], estimates["min"] / 10)
     high = estimates["ci_high"].clip(upper=ceiling)
     return low, high
-
-
-def panel_factor(configurations: pd.DataFrame) -> str | None:
-    """Choose the factor that gets a panel for each of its values: k, or else the first of several."""
-    if "k" in configurations:
-        return "k"
-    return configurations.columns[0] if len(configurations.columns) > 1 else None
 
 
 @style.styled
@@ -37,6 +37,8 @@ def bands(
     label: str | None = None,
     log: bool = True,
     ceiling: float = np.inf,
+    key: Key | None = None,
+    seeds: pd.DataFrame | None = None,
 ) -> Figure:
     """Draw each configuration's centre over seeds as a line, in a band that is its 95% interval.
 
@@ -58,6 +60,10 @@ def bands(
         Whether the vertical axis is logarithmic, where the values allow that.
     ceiling : float
         The bands are cut off here.
+    key : Key, optional
+        From `key`.
+    seeds : DataFrame, optional
+        `Results.history`, or a table like it. Up to five seeds are then drawn as thin lines, in place of the band.
 
     Returns
     -------
@@ -75,57 +81,86 @@ def bands(
     lines = dict(list(estimates[estimates["metric"] == metric].groupby("configuration", sort=False)))
     if not lines:
         raise LaeError(f"there is no metric {metric!r}: choose from {', '.join(estimates['metric'].unique())}")
-    configurations = configurations[configurations.index.isin(lines)]
-    factor = panel_factor(configurations)
-    looks = _looks_by_configuration(lines, configurations, factor)
-    families = list(configurations.groupby(factor, sort=False)) if factor else [("", configurations)]
-    shown = style.evenly(families, style.MOST_PANELS)
+    key = key or plain_key(configurations)
+    iterations = key.iterations if along == "epoch" else {}
+    families = _families(configurations, key, iterations, lines)
+    shown = style.evenly(list(families.items()), style.MOST_PANELS)
+    runs = {} if seeds is None else dict(list(seeds.groupby("configuration", sort=False)))
 
-    figure, all_axes = style.panels(len(shown), PANELS_IN_A_ROW)
-    for axes, (level, family) in zip(all_axes, shown, strict=True):
-        family_lines = [lines[name] for name in family.index]
-        opacity = max(0.05, 0.18 / max(1, len(family) / 2))  # many bands would pile up to mud
-        for name, line in zip(family.index, family_lines, strict=True):
-            look = looks[name]
+    figure, all_axes = style.panels(len(shown))
+    for axes, ((heading, is_lbfgs), names) in zip(all_axes, shown, strict=True):
+        drawn = {name: lines[name] for name in names if name in lines}
+        opacity = max(0.05, 0.18 / max(1, len(drawn) / 2))  # many bands would pile up to mud
+        for name, line in drawn.items():
+            look = key.looks[name]
+            line = _thinned(line)
+            x = line[along] * iterations.get(name, 1)
             marker_size = 5 if len(line) == 1 else 0  # a line of one point would not show
-            axes.plot(line[along], line["centre"], **look, linewidth=1.3, markersize=marker_size)
-            if look["color"] != style.GREY:
-                low, high = drawn_interval(line, ceiling)
-                axes.fill_between(line[along], low, high, color=look["color"], alpha=opacity, lw=0)
-        family_floors = _distinct_floors(floors, family)
+            axes.plot(x, line["centre"], **look, linewidth=1.5, markersize=marker_size)
+            faint = {"color": look["color"], "gid": look["gid"]}
+            if look["color"] == style.GREY or line["n"].max() == 1:
+                continue
+            if name in runs and line["n"].max() <= FEW_SEEDS:
+                single = runs[name].pivot(index=along, columns="run_id", values=metric).reindex(line[along])
+                axes.plot(x, single.to_numpy(), **faint, linewidth=0.6, alpha=0.55)
+            else:
+                axes.fill_between(x, *drawn_interval(line, ceiling), **faint, alpha=opacity, lw=0)
+        highest = max((line["centre"].max() for line in drawn.values()), default=0)
+        family_floors = _distinct_floors(floors, names, ROUNDING * highest)
         for floor in family_floors:
             axes.axhline(floor, **style.FLOOR, label=style.floor_label(metric))
-        if metric in (TRAIN_ERROR, TEST_ERROR):
-            _zoom_past_the_start(axes, family_lines, family_floors)
-        if log and min(line["centre"].max() for line in family_lines) > 0:
+        if log and drawn and min(line["centre"].max() for line in drawn.values()) > 0:
+            if metric in (TRAIN_ERROR, TEST_ERROR):
+                _zoom_past_the_start(axes, list(drawn.values()), family_floors)
             style.logarithmic(axes)
-        axes.set(title=style.wrapped(f"{factor}={level}") if factor else "", xlabel=along)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    for axes in all_axes[::PANELS_IN_A_ROW]:
+        headings = [style.wrapped(text) for text in (heading, *_shortfalls(key, names)) if text]
+        axes.set(title="\n".join(headings), xlabel="iteration of L-BFGS" if is_lbfgs else along)
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
+    for axes in all_axes[:: style.COLUMNS]:
         axes.set_ylabel(label or title(metric))
+    more_lines = max(axes.get_title().count("\n") for axes in all_axes)
+    figure.set_figheight(figure.get_figheight() + 0.15 * more_lines * len(all_axes[:: style.COLUMNS]))
     if len(shown) < len(families):
-        figure.suptitle(f"{len(shown)} of the {len(families)} values of {factor}", fontsize=9)
+        figure.suptitle(f"{len(shown)} of {len(families)} panels")
     style.legend(figure)
     return figure
 
 
-def _looks_by_configuration(
-    lines: dict[str, pd.DataFrame], configurations: pd.DataFrame, factor: str | None
-) -> dict[str, style.Look]:
-    """Give one look to the configurations that differ only in the panels' factor."""
-    series = style.series_names(configurations, factor)
-    finals = pd.Series({name: line["centre"].iloc[-1] for name, line in lines.items()})
-    # Panels differ in scale, so a line is scored by its rank within its panel.
-    scores = finals.groupby(configurations[factor]).rank() if factor else finals
-    looks = style.looks(series, scores)
-    return {name: looks[series[name]] for name in configurations.index}
+def _families(
+    configurations: pd.DataFrame, key: Key, iterations: dict[str, int], lines: dict[str, pd.DataFrame]
+) -> dict[tuple[str, bool], list[str]]:
+    """Return each panel's configurations, by its heading and by whether they are of L-BFGS, whose epochs are longer."""
+    factor = key.panel_factor
+    families = defaultdict(list)
+    for name in configurations.index:
+        if name in lines or name in key.finished:
+            heading = f"{factor}={configurations.loc[name, factor]}" if factor else ""
+            families[heading, name in iterations].append(name)
+    return families
 
 
-def _distinct_floors(floors: pd.Series | None, family: pd.DataFrame) -> list[float]:
+def _shortfalls(key: Key, names: list[str]) -> list[str]:
+    """Say which of a panel's configurations lost runs, since the survivors alone would flatter them."""
+    short = [name for name in names if name in key.finished]
+    if len(short) > MOST_SHORTFALLS or any(key.looks[name]["color"] == style.GREY for name in short):
+        done, total = np.sum([key.finished[name] for name in short], axis=0)
+        return [f"In {counted(len(short), 'configuration')}, {done} of {total} finished"]
+    return [
+        "{}: {} of {} finished".format(key.looks[name]["label"], *key.finished[name]).removeprefix(": ")
+        for name in short
+    ]
+
+
+def _thinned(line: pd.DataFrame) -> pd.DataFrame:
+    """Keep no more points than a panel can show."""
+    return line if len(line) <= MOST_POINTS else line.iloc[style.evenly(range(len(line)), MOST_POINTS)]
+
+
+def _distinct_floors(floors: pd.Series | None, names: list[str], least: float) -> list[float]:
     """Return the floors of one panel's configurations. Those that differ only by rounding count as one."""
     if floors is None:
         return []
-    return list(floors.reindex(family.index).dropna().round(14).unique())
+    return list({float(f"{floor:.10g}") for floor in floors.reindex(names) if floor > least})
 
 
 def _zoom_past_the_start(axes: Axes, lines: list[pd.DataFrame], floors: list[float]) -> None:

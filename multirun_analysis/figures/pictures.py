@@ -40,7 +40,7 @@ def bases(runs: Mapping[str, Arrays]) -> Figure:
     >>> [label.get_text() for label in figure.axes[0].get_yticklabels()]
     ['learnt', 'PCA']
     """
-    figure, all_axes = style.panels(len(runs), 2, (5.6, 1.6))
+    figure, all_axes = style.panels(len(runs), 1.6, columns=1)
     for axes, (name, arrays) in zip(all_axes, runs.items(), strict=True):
         rows = _rows_of_units(arrays)
         shape = tuple(arrays["image_shape"].astype(int))
@@ -53,7 +53,7 @@ def bases(runs: Mapping[str, Arrays]) -> Figure:
         axes.set_xticks(_tile_centres(unit_count, width), map(str, range(1, unit_count + 1)))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-        axes.set_title(style.wrapped(name, 70))
+        axes.set_title(style.wrapped(name, 64))
     return figure
 
 
@@ -101,7 +101,7 @@ def code_covariances(runs: Mapping[str, Arrays]) -> Figure:
     >>> figure.axes[0].get_title()
     'last run'
     """
-    figure, all_axes = style.panels(len(runs), 3, (3.4, 2.9))
+    figure, all_axes = style.panels(len(runs), 2.3)
     for axes, (name, arrays) in zip(all_axes, runs.items(), strict=True):
         covariance = arrays["code_covariance"]
         k = len(covariance)
@@ -127,7 +127,7 @@ def projections(runs: Mapping[str, Arrays]) -> Figure:
     Returns
     -------
     Figure
-        With two panels for each run. The 12 most common labels get a colour, and the others are grey.
+        With a panel for each run, and one for PCA on each dataset. The 12 most common labels get a colour, and the others are grey.
 
     Examples
     --------
@@ -136,18 +136,26 @@ def projections(runs: Mapping[str, Arrays]) -> Figure:
     >>> codes = np.array([[0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
     >>> arrays = {"labels": np.array(["a", "b", "b"]), "projection/model": -codes, "projection/pca": codes}
     >>> [axes.get_title() for axes in figures.projections({"my run": arrays}).axes]
-    ['my run', 'PCA at the same k']
+    ['my run', 'PCA']
     """
-    size = (2.9, 2.9) if len(runs) > 1 else (4.5, 4)
-    figure, all_axes = style.panels(2 * len(runs), 4, size)
-    for (name, arrays), model_axes, pca_axes in zip(runs.items(), all_axes[::2], all_axes[1::2], strict=True):
+    shown = []  # each panel's title, codes, labels and name for an axis
+    for name, arrays in runs.items():
         labels = arrays["labels"].astype(str)
-        scatter_by_label(model_axes, arrays["projection/model"], labels)
-        scatter_by_label(pca_axes, arrays["projection/pca"], labels)
-        model_axes.set_title(style.wrapped(name))
-        pca_axes.set_title("PCA at the same k")
+        is_whole_code = len(arrays.get("code_covariance", ())) <= 2
+        shown.append((name, arrays["projection/model"], labels, "unit " if is_whole_code else "code's axis "))
+        reference = arrays["projection/pca"]
+        if not any(heading == "PCA" and _look_alike(codes, reference) for heading, codes, *_ in shown):
+            shown.append(("PCA", reference, labels, "PC"))
+    figure, all_axes = style.panels(len(shown), 2.4)
+    for axes, (heading, codes, labels, axis) in zip(all_axes, shown, strict=True):
+        axes.set(title=style.wrapped(heading), xlabel=f"{axis}1", ylabel=f"{axis}2")
+        scatter_by_label(axes, codes, labels)
     style.legend(figure, MOST_CLASSES)
     return figure
+
+
+def _look_alike(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=np.ptp(a) / 100)
 
 
 def scatter_by_label(axes: Axes, codes: np.ndarray, labels: np.ndarray) -> None:
@@ -163,8 +171,9 @@ def scatter_by_label(axes: Axes, codes: np.ndarray, labels: np.ndarray) -> None:
         rest = "other labels" if common else None
         axes.plot(x[is_rare], y[is_rare], ".", color=style.GREY if common else style.NEUTRAL, markersize=3, label=rest)
     for index, label in enumerate(common):
-        colour = style.COLOURS[index % len(style.COLOURS)]
-        marker, size = ("o", 2.5) if index < len(style.COLOURS) else ("+", 4.5)
+        lap, place = divmod(index, len(style.LABEL_COLOURS))
+        colour = style.LABEL_COLOURS[place]
+        marker, size = ("+", 4.5) if lap else ("o", 2.5)
         in_class = labels == label
         # Without the space, Matplotlib would leave a label that starts with an underscore out of the legend.
         axes.plot(x[in_class], y[in_class], marker, color=colour, markersize=size, alpha=0.8, label=f" {label}")
@@ -205,7 +214,7 @@ def planes(runs: Mapping[str, Arrays]) -> Figure:
     for axes, (name, arrays) in zip(all_axes, runs.items(), strict=True):
         axes.plot(*arrays["plane/data"].T, ".", color=style.GREY, markersize=5, label="rows")
         axes.plot(*arrays["plane/pca"].T, ".", color="black", markersize=2, label="PCA")
-        axes.plot(*arrays["plane/model"].T, ".", color=style.COLOURS[1], markersize=2, label="autoencoder")
-        axes.set_title(style.wrapped(name))
+        axes.plot(*arrays["plane/model"].T, ".", color=style.LABEL_COLOURS[1], markersize=2, label="autoencoder")
+        axes.set(title=style.wrapped(name), xlabel="first feature", ylabel="second feature")
     style.legend(figure)
     return figure

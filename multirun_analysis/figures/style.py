@@ -9,49 +9,54 @@ from typing import Any, TypeVar
 
 import matplotlib as mpl
 import numpy as np
-import pandas as pd
-from matplotlib import ticker
+from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lae import factors
 from lae.metrics import METRICS
 
 T = TypeVar("T")
 Look = dict[str, Any]  # keyword arguments for Matplotlib's plot
-# Okabe and Ito's colours, which the colour-blind can tell apart. Black is kept for PCA.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-MARKERS = "osD^vP"
-DASHES = ("-", "--")
+# For configurations alone. The first six are Okabe and Ito's, which the colour-blind can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#9C6B4E", "#8F62D6", "#8FA31E", "#E0245E")
+MARKERS = "osD^vPX<>*"
+LABEL_COLOURS = ("#6655CC", "#CC6677", "#44AA99", "#BBAA44", "#AA4499", "#337733")  # for classes and datasets
 GREY = "#BBBBBB"
-NEUTRAL = "#667788"  # for what is no configuration
-WIDTH = 6.0  # inches
-MOST_SERIES = 12
+NEUTRAL = "#778899"  # for what is none of those
+WIDTH = 5.5  # inches, so that its text is still 7.8 pt at the width of LaTeX's article
+COLUMNS = 2
 MOST_PANELS = 8
 FLOOR: Look = {"color": "black", "linestyle": ":", "linewidth": 1.3}
+# Matplotlib's own font has no Chinese, Japanese or Korean. Whichever of these are installed fill in.
+MORE_FONTS = (
+    *("Noto Sans CJK JP", "IPAGothic", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
+    *("Arial Unicode MS", "Hiragino Sans", "Yu Gothic", "Microsoft YaHei", "Malgun Gothic"),
+)
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is a dollar
+    "font.family": ["DejaVu Sans", *sorted({*MORE_FONTS} & {*font_manager.get_font_names()}, key=MORE_FONTS.index)],
     "font.size": 9,
     "axes.titlesize": 9,
+    "figure.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # journals refuse Type 3
+    "svg.fonttype": "none",  # the browser sets the text
 }
 styled = mpl.rc_context(SETTINGS)
 
 
-def panels(count: int, columns: int = 4, size: tuple[float, float] = (2.9, 2.5)) -> tuple[Figure, list[Axes]]:
-    """Make a figure with `count` panels in up to so many columns. `size` is one panel's width and height in inches."""
+def panels(count: int, height: float = 2.0, columns: int = COLUMNS) -> tuple[Figure, list[Axes]]:
+    """Make a figure with `count` panels, each so many inches high."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
-    width, height = size
-    figure = Figure((max(6.5, width * columns), height * rows + 0.6), layout="constrained")
+    figure = Figure((WIDTH, height * rows + (0.9 if rows == 1 else 0.4)), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def wrapped(text: str, width: int = 34) -> str:
+def wrapped(text: str, width: int = 32) -> str:
     """Break text into at most four lines."""
     return textwrap.fill(text, width, max_lines=4, break_on_hyphens=False)
 
@@ -69,49 +74,17 @@ def floor_label(metric: str) -> str:
     return "the uncentred optimum"
 
 
-def series_names(configurations: pd.DataFrame, apart_from: str | None = None) -> pd.Series:
-    """Name each configuration by all its factors but one. Those that then share a name are one series in a figure."""
-    levels_by_name = configurations.drop(columns=apart_from or [], errors="ignore").to_dict("index")
-    names = {name: factors.label(levels, levels.keys()) for name, levels in levels_by_name.items()}
-    return pd.Series(names, configurations.index, dtype=str).fillna("")
-
-
-def looks(names: pd.Series, scores: pd.Series) -> dict[str, Look]:
-    """Choose how each series is drawn, given the series' `names` and `scores` by configuration.
-
-    Of more series than the eye can follow, those with the lowest mean score get a colour and the rest are grey.
-    """
-    series = list(names.unique())
-    coloured = series
-    if len(series) > MOST_SERIES:
-        coloured = list(scores.groupby(names).mean().nsmallest(len(COLOURS)).index)
-    others = len(series) - len(coloured)
-    grey = {"color": GREY, "zorder": 1, "marker": ".", "linestyle": "-", "label": f"{others} others"}
-    by_series = dict.fromkeys(series, grey)
-    for index, name in enumerate(coloured):
-        # When the colours come round again, each has another marker and dash.
-        lap, place = divmod(index, len(COLOURS))
-        by_series[name] = {
-            "color": COLOURS[place],
-            "marker": MARKERS[(index + lap) % len(MARKERS)],
-            "linestyle": DASHES[lap],
-            "zorder": 3,
-            "label": name,
-        }
-    return by_series
-
-
 def logarithmic(axes: Axes, which: str = "y") -> None:
     """Make an axis logarithmic, with plain numbers on its ticks. Call it after plotting, since it reads the range."""
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
     if high / low < 4:  # too narrow to be sure of holding a power of ten
-        axis.set_major_locator(ticker.MaxNLocator(5))
-    elif high / low < 150:
+        axis.set_major_locator(ticker.MaxNLocator(5 if which == "y" else 3))
+    elif high / low < (150 if which == "y" else 60):
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5), numticks=7))
     else:
-        axis.set_major_locator(ticker.LogLocator(subs=(1,), numticks=7))
+        axis.set_major_locator(ticker.LogLocator(subs=(1,), numticks=6))
     axis.set_major_formatter(ticker.FormatStrFormatter("%.9g"))
     axis.set_minor_locator(ticker.NullLocator())
 
@@ -124,13 +97,12 @@ def legend(figure: Figure, most_columns: int = 4) -> None:
             handles[label] = handle
     if not handles:
         return
-    longest = min(70, max(map(len, handles)))
-    column_inches = 0.7 + 0.07 * longest
+    labels = [wrapped(label, 64) for label in handles]
+    column_inches = 0.6 + 0.075 * min(64, max(map(len, handles)))
     columns = max(1, min(most_columns, int(figure.get_figwidth() / column_inches)))
-    rows = math.ceil(len(handles) / columns)
+    rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     figure.set_figheight(figure.get_figheight() + 0.18 * (rows - 1))
-    labels = [wrapped(label, 70) for label in handles]
-    figure.legend(handles.values(), labels, loc="outside lower center", ncols=columns)
+    figure.legend(handles.values(), labels, loc="outside lower center", ncols=columns, columnspacing=1.2)
 
 
 @styled
@@ -157,10 +129,10 @@ def save(figure: Figure, formats: Sequence[str] = ("png", "pdf")) -> dict[str, b
     (['png', 'pdf'], b'%PDF')
     """
     files = {}
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a name may hold letters that the font lacks
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a name may hold letters that the fonts lack
         for extension in formats:
             buffer = io.BytesIO()
-            figure.savefig(buffer, format=extension, dpi=140)
+            figure.savefig(buffer, format=extension, dpi=160, transparent=extension == "svg")
             figure.set_layout_engine("none")  # laying out takes as long as drawing, and once is enough
             files[extension] = buffer.getvalue()
     return files
