@@ -8,6 +8,7 @@ from lae.config.spec import DIVISOR, SEEDS
 Params = Mapping[str, str]
 ORDER = ("dataset", "k", *GROUPS)
 BROUGHT_BY_LBFGS = ("schedule", "batch_size", "dtype", "epochs")
+BROUGHT_BY_A_MODEL = ("optimizer", "split.validation_fraction")  # when runs train until converged
 
 
 def varying(runs: Sequence[Params]) -> list[str]:
@@ -37,6 +38,8 @@ def _follows(runs: Sequence[Params], key: str) -> bool:
     owner = key.partition(".")[0]
     if key == "split":
         owner = "dataset"
+    elif key in BROUGHT_BY_A_MODEL and any(run.get("schedule") == "plateau" for run in runs):
+        owner = "architecture"
     elif key in BROUGHT_BY_LBFGS and any(run.get("optimizer") == "lbfgs" for run in runs):
         owner = "optimizer"
     return owner != key and _distinct(runs, owner, key) == _distinct(runs, owner)

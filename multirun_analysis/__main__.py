@@ -2,11 +2,14 @@
 
 import argparse
 import gc
+import os
+import sys
 from pathlib import Path
 
 from lae.diagnosis.verdicts import LIMIT
 from lae.errors import exit_on_error
 from lae.tracking.location import STORE_HELP
+from lae.tracking.manners import quiet_and_quick
 from lae.tracking.people import mine
 from multirun_analysis.load import list_sweeps, load
 from multirun_analysis.results import Results
@@ -45,7 +48,7 @@ def _report(arguments: argparse.Namespace) -> None:
     # Imported late, so that `list` and a mistyped sweep do not wait for Matplotlib.
     from multirun_analysis.report import Report
 
-    report = Report(results, arguments.limit)
+    report = Report(results, arguments.limit, len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1)
     print(*report.findings, sep="\n")
     page = report.write(arguments.out or _default_folder(results, arguments.all))
     print(f"\nReport: {page}", flush=True)
@@ -69,11 +72,12 @@ def main() -> None:
     """Run the command that the command line names."""
     arguments = _parser().parse_args()
     gc.set_threshold(100_000)  # reading runs and drawing make millions of small objects
-    with exit_on_error():
+    with exit_on_error(), quiet_and_quick():  # once, and not for each file that is read
         if arguments.command == "list":
             print(list_sweeps(arguments.store).to_string(index=False))
         else:
             _report(arguments)
+    gc.freeze()  # which spares Python a last search through them all
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from lae.factors import label
 from lae.metrics import higher_is_better
@@ -108,7 +107,7 @@ def _families(configurations: pd.DataFrame, factor: str) -> Iterator[tuple[str, 
 def _compare_paired(a: np.ndarray, b: np.ndarray, metric: str) -> dict[str, float]:
     """Compute a contrast's numbers from the values (seeds,) at its two levels."""
     n = len(a)
-    chance_b_above = stats.mannwhitneyu(b, a, method="asymptotic").statistic / n**2 if n > 1 else np.nan
+    chance_b_above = (1 + np.sign(b[:, None] - a).mean()) / 2 if n > 1 else np.nan  # a tie counts half
     paired = on_scale(np.column_stack([a, b]), metric)
     return {
         "n": n,

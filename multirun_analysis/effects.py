@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
+from lae.factors import label
 from lae.metrics import higher_is_better, is_geometric
 from multirun_analysis.focus import main_metrics, separate_factors
 from multirun_analysis.results import Results
@@ -59,8 +60,12 @@ def effects(results: Results, metrics: Sequence[str] | None = None, parts: bool 
     for metric in main_metrics(results) if metrics is None else metrics:
         measured = runs[[*factors, "seed"]].assign(value=on_scale(runs[metric], metric)).dropna(subset="value")
         for factor in factors:
-            others = [other for other in factors if other != factor]
-            table = measured.pivot(index=[*others, "seed"], columns=factor, values="value")
+            own = _own_settings(results.configurations[factors], factor)
+            others = [other for other in factors if other not in (factor, *own)]
+            levels = measured[factor]
+            if own:
+                levels = [f"{run[factor]} {label(run, own)}".strip() for run in measured.to_dict("records")]
+            table = measured.assign(level=levels).pivot(index=[*others, "seed"], columns="level", values="value")
             rows += [{"metric": metric, "factor": factor, **row} for row in _compare_everywhere(table, metric)]
     comparisons = pd.DataFrame(rows, columns=COLUMNS).astype({"p": float})
 
@@ -72,6 +77,15 @@ def effects(results: Results, metrics: Sequence[str] | None = None, parts: bool 
     # A part follows the row of its whole grid, and counts only if that factor does.
     of_factor = whole_grid["p_holm"].reindex(comparisons.index, method="ffill")
     return comparisons.assign(p_holm=np.maximum(comparisons["p"], of_factor))
+
+
+def _own_settings(configurations: pd.DataFrame, factor: str) -> list[str]:
+    """Return a group's settings that not all its options share, as with SGD's and Adam's rates. They go with it."""
+    return [
+        key
+        for key in configurations
+        if key.startswith(f"{factor}.") and configurations.groupby(factor)[key].agg(frozenset).nunique() > 1
+    ]
 
 
 def _compare_everywhere(table: pd.DataFrame, metric: str) -> Iterator[dict[str, object]]:
@@ -154,7 +168,7 @@ def blocked_p(values: np.ndarray) -> float:
     if blocks < 2 or np.abs(noise).max() <= 1e-14 * np.abs(values).max():
         return np.nan
     statistic = blocks * (blocks - 1) * (level_means**2).sum() / (noise**2).sum()
-    return stats.f.sf(statistic, levels - 1, (blocks - 1) * (levels - 1))
+    return special.fdtrc(levels - 1, (blocks - 1) * (levels - 1), statistic)
 
 
 def holm(p: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from lae.metrics import AXIS_DISTANCE, LARGEST_ANGLE, MEAN_ANGLE, TEST_ERROR, TR
 from lae.text import counted
 from multirun_analysis.components import Data, described, warnings
 from multirun_analysis.effects import SIGNIFICANT
-from multirun_analysis.focus import companions, main_error, separate_factors
+from multirun_analysis.focus import companions, main_error, seeks_axes, separate_factors
 from multirun_analysis.outcomes import Outcomes
 from multirun_analysis.results import NOT_FINISHED, Results
 from multirun_analysis.variance import seeds_are_crossed
@@ -65,10 +65,11 @@ def findings(
     of_k: list[str] = []
     for factor in separate_factors(results):
         sentences = of_k if factor == "k" else answer  # k is no setting to be tuned
-        sentences += _effects(effects[effects["factor"] == factor], factor)
-        sentences += _companions(results, factor)
+        if told := list(_effects(effects[effects["factor"] == factor], factor)):
+            sentences += [*told, *_companions(results, factor)]
     answer += _chosen_rates(results, outcomes)
-    answer += _axes(results, outcomes)
+    if seeks_axes(results):
+        answer += _axes(results, outcomes)
     evidence = [
         *linear,
         *_times(results, outcomes),

@@ -22,6 +22,7 @@ from multirun_analysis.results import Results
 from multirun_analysis.statistics import over_seeds, seed_names
 
 MOST_EXAMPLES = 4
+FEWEST_EPOCHS = 4  # that can show an order
 MOST_UNIT_CURVES = 48  # configurations, since a file is read for each of their runs
 # The sections of the page that hold figures.
 EVIDENCE, TRAINING, AXES, LEARNT, DATA = "evidence", "training", "axes", "learnt", "data"
@@ -138,7 +139,8 @@ def _ways_to_the_subspace(results: Results, limit: float) -> Iterator[Exhibit]:
     linear = with_subspace(results)
     shown = evenly(list(first_seeds(linear.query("k > 1")).items()), MOST_EXAMPLES)
     histories = {name: results.arrays(run_id, names.HISTORY) for name, run_id in shown}
-    if angles := {name: history[AXIS_ANGLES] for name, history in _having(histories, AXIS_ANGLES).items()}:
+    angles = {name: history[AXIS_ANGLES] for name, history in _having(histories, AXIS_ANGLES).items()}
+    if any(len(by_epoch) > FEWEST_EPOCHS for by_epoch in angles.values()):
         yield Exhibit(TRAINING, "axis_order", partial(figures.axis_order, angles, limit))
     laws = [(name, law) for name, run_id in first_seeds(linear).items() if (law := descent(results.evidence(run_id)))]
     if laws:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from lae.diagnosis.evidence import Evidence
 from lae.diagnosis.verdicts import LIMIT, Verdict, judge, over_seeds
@@ -108,7 +107,7 @@ class Outcomes:
         self.configurations = table.astype({"reached": "Int64"})
 
     def median_time(self, row: pd.Series) -> str:
-        """Word the time in a row of `configurations`. An epoch of L-BFGS is no epoch of Adam's, so it has iterations."""
+        """Word the time in a row of `configurations`. For L-BFGS, whose epochs are long, it is in iterations."""
         if pd.isna(row["median_epochs"]):
             return ""
         if "optimizer.iterations" in self._params[row["configuration"]]:
@@ -168,8 +167,11 @@ def censored_median(times: pd.Series, budgets: pd.Series) -> float:
     never = times.isna()
     if never.all():
         return np.nan
-    share_done = stats.ecdf(stats.CensoredData.right_censored(times.fillna(budgets).to_numpy(float), never)).cdf
-    half_done = share_done.quantiles[share_done.probabilities > 0.5 - 1e-9]
-    over_half = share_done.quantiles[share_done.probabilities > 0.5 + 1e-9]
+    ends = times.fillna(budgets).to_numpy(float)
+    moments, arrivals = np.unique(ends[~never], return_counts=True)
+    still_going = (ends >= moments[:, None]).sum(axis=1)
+    share_done = 1 - np.cumprod(1 - arrivals / still_going)
+    half_done = moments[share_done > 0.5 - 1e-9]
+    over_half = moments[share_done > 0.5 + 1e-9]
     # At exactly half it is midway to the next, as with any median.
     return np.mean([*half_done[:1], *over_half[:1]]) if len(half_done) else np.nan

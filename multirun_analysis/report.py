@@ -13,6 +13,7 @@ from multirun_analysis import figures, formats, gallery, page, publishing
 from multirun_analysis.agreement import seed_agreement
 from multirun_analysis.cells import contrasts
 from multirun_analysis.components import datasets, joined
+from multirun_analysis.drawing import drawing
 from multirun_analysis.effects import effects
 from multirun_analysis.findings import findings
 from multirun_analysis.focus import main_metrics
@@ -34,6 +35,8 @@ class Report:
         From `load`.
     limit : float
         The largest angle, in degrees, that counts as learnt.
+    processes : int
+        How many draw the figures. More than one are forked, which is safe only on Linux and without threads.
 
     Attributes
     ----------
@@ -56,8 +59,9 @@ class Report:
     '12 runs, of 4 configurations with 3 seeds: all finished.'
     """
 
-    def __init__(self, results: Results, limit: float = LIMIT) -> None:
+    def __init__(self, results: Results, limit: float = LIMIT, processes: int = 1) -> None:
         self.results = results
+        self._processes = processes
         self.outcomes = Outcomes(results, limit)
         self.runs = self.outcomes.runs
         self.convergence = self.outcomes.configurations
@@ -119,17 +123,19 @@ class Report:
         >>> [name for name in Report(load("demo")).files if name.startswith("summary")]
         ['summary.csv', 'summary.md', 'summary.tex']
         """
-        files = {}
-        drawings = []
-        for exhibit in gallery.exhibits(
-            self.results, self.key, self.curves, self.agreement, self.datasets, self.outcomes.limit
-        ):
-            saved = figures.save(exhibit.draw(), ("svg", "png", "pdf"))
-            drawings.append((exhibit, saved.pop("svg")))
-            files |= {f"figures/{exhibit.name}.{extension}": content for extension, content in saved.items()}
+        limit = self.outcomes.limit
+        exhibits = list(gallery.exhibits(self.results, self.key, self.curves, self.agreement, self.datasets, limit))
+        with drawing(exhibits, self._processes) as drawn:
+            files = self._tables()
+            for_page = []
+            for exhibit, saved in zip(exhibits, drawn, strict=True):
+                for_page.append((exhibit, saved.pop("svg")))
+                files |= {f"figures/{exhibit.name}.{extension}": content for extension, content in saved.items()}
+        return files | {"report.html": page.render(self, for_page).encode()}
+
+    def _tables(self) -> dict[str, bytes]:
         caption = f"{self.name}: mean ± sample standard deviation over n seeds."
         texts = {
-            "report.html": page.render(self, drawings),
             "runs.csv": formats.to_csv(self.runs),
             "convergence.csv": formats.to_csv(self.convergence),
             "effects.csv": formats.to_csv(self.effects),
@@ -142,7 +148,7 @@ class Report:
             "summary.md": f"{markdown_text(caption)}\n\n{formats.to_markdown(self.overview)}",
             "summary.tex": to_latex(self.overview, len(self.results.factors), caption),
         }
-        return files | {name: text.encode() for name, text in texts.items()}
+        return {name: text.encode() for name, text in texts.items()}
 
     def write(self, folder: Path | str) -> Path:
         """Write the report's files, and remove the figures that only an earlier report in that folder had.

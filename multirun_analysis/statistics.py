@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special  # scipy.stats takes ten times as long to import
 
 from lae.metrics import METRICS, higher_is_better, is_geometric
 from multirun_analysis.focus import main_error
@@ -44,7 +44,7 @@ def half_width(std: ArrayLike, n: ArrayLike) -> np.ndarray:
 
     A bootstrap interval would be too narrow over so few seeds.
     """
-    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, np.asarray(n) - 1)
+    quantile = special.stdtrit(np.asarray(n) - 1, (1 + CONFIDENCE) / 2)
     return quantile * np.asarray(std) / np.sqrt(n)
 
 
@@ -104,7 +104,7 @@ def _statistics(values: np.ndarray, higher_better: ArrayLike, geometric: ArrayLi
         "ci_low": mean - margin,
         "ci_high": mean + margin,
         "median": np.median(values, axis=0),
-        "iqm": stats.trim_mean(values, 0.25, axis=0) if n >= 4 else undefined,
+        "iqm": ascending[n // 4 : n - n // 4].mean(axis=0) if n >= 4 else undefined,
         "min": ascending[0],
         "max": ascending[-1],
         "best": worst_first[-1],

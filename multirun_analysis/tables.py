@@ -37,12 +37,13 @@ def verdicts(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> pd.
     return without_empty_columns(table.fillna(""))
 
 
-def winners(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> pd.DataFrame:
+def winners(results: Results, outcomes: Outcomes, summary: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:
     """Name the best configuration of each k and dataset that has several, and how it stands to the next."""
     metric = criterion(results)
     runs = results.finished.assign(seed=seed_names(results.finished))
     is_ranked = [name for name, verdict in outcomes.by_name.items() if verdict.name != "undefined"]
     places = ranking(results)
+    matters = set(effects.query("metric == @metric and p_holm < @SIGNIFICANT")["factor"])
     rows = {}
     for contest, ranked in places[places.index.isin(is_ranked)].groupby("contest", sort=False):
         if len(ranked) < 2:
@@ -57,20 +58,22 @@ def winners(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> pd.D
             "best": label(results.params[best], differing),
             "verdict": outcomes.by_name[best].tally,
             title(metric): _centres(summary, metric)[best],
-            "against the next": _lead(by_seed[metric][[best, second]].dropna(), metric),
+            "against the next": _lead(
+                by_seed[metric][[best, second]].dropna(), metric, not matters.isdisjoint(differing)
+            ),
             "which is": label(results.params[second], differing),
         }
     return without_empty_columns(pd.DataFrame.from_dict(rows, "index"))
 
 
-def _lead(pairs: pd.DataFrame, metric: str) -> str:
+def _lead(pairs: pd.DataFrame, metric: str, has_an_effect: bool) -> str:
     """Say in how many seeds the first of two columns is the lower, and whether that is more than noise."""
     best, second = pairs.to_numpy().T
     if len(pairs) and (np.allclose(best, second, rtol=1e-6, atol=0) or (is_geometric(metric) and second.max() < 0.01)):
         return "as good"
     if len(pairs) < 2:
         return "too few seeds to tell"
-    is_clear = blocked_p(on_scale(pairs.to_numpy(), metric)) < SIGNIFICANT
+    is_clear = has_an_effect and blocked_p(on_scale(pairs.to_numpy(), metric)) < SIGNIFICANT
     return f"better in {(best < second).sum()} of {len(pairs)} seeds, {'clearly' if is_clear else 'maybe by chance'}"
 
 

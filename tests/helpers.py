@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -170,3 +171,20 @@ def background(line, **options):
 
 def checkpoints(state="mlflow.db.lae"):
     return list(Path(state).rglob("[!.]*.npz"))
+
+
+def require(program):
+    """Skip a test that needs a program which is not installed, except in CI."""
+    if not shutil.which(program) and not os.environ.get("CI"):
+        pytest.skip(f"needs {program} on PATH")
+    return shutil.which(program)
+
+
+@contextlib.contextmanager
+def mlflow_server(store, port):
+    backend = store if "://" in str(store) else f"sqlite:///{store}"
+    line = f"mlflow server --host 127.0.0.1 --port {port} --workers 1 --backend-store-uri {backend}"
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with background(line, env=environment, stdout=subprocess.DEVNULL) as server:
+        wait_for(lambda: listens(port))
+        yield server

@@ -1,10 +1,7 @@
-import contextlib
 import http.server
-import os
 import shutil
 import ssl
 import subprocess
-import tempfile
 import threading
 from pathlib import Path
 
@@ -17,7 +14,7 @@ from helpers import (
     dataset,
     free_port,
     kill_tree,
-    listens,
+    mlflow_server,
     runs_of,
     sweep,
     wait_for,
@@ -29,14 +26,6 @@ from multirun_analysis import list_sweeps, load
 from multirun_analysis.report import Report
 
 SILENT = {"stdout": subprocess.DEVNULL}
-
-
-@contextlib.contextmanager
-def mlflow_server(store, port):
-    line = f"mlflow server --host 127.0.0.1 --port {port} --workers 1 --backend-store-uri sqlite:///{store}"
-    with background(line, env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}, **SILENT) as server:
-        wait_for(lambda: listens(port))
-        yield server
 
 
 def test_a_tracking_server_that_is_lost_midway(store):
@@ -96,25 +85,6 @@ def test_a_store_that_a_plugin_opens(store, folder):
     assert_whole(line)
     with pytest.raises(LaeError, match="no installed plugin"):
         load(store="unheard://workspace")
-
-
-@pytest.fixture
-def postgres():
-    """The address of an empty database, with its password."""
-    programs = next(Path("/usr/lib/postgresql").glob("*/bin"), None)
-    if programs is None and not os.environ.get("CI"):
-        pytest.skip("needs Debian's PostgreSQL")
-    port, account = free_port(), "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "password").write_text("hunter2/x")
-        if account:
-            shutil.chown(home, account)
-        options = {"user": account, "cwd": home, "check": True, **SILENT}
-        subprocess.run([programs / "initdb", "data", "-U", "me", "-A", "md5", "--pwfile=password", "-N"], **options)
-        control = [programs / "pg_ctl", "-D", "data", "-o", f"-h 127.0.0.1 -p {port} -k ''"]
-        subprocess.run([*control, "start"], **options)
-        yield f"postgresql+psycopg://me:hunter2/x@127.0.0.1:{port}/postgres"
-        subprocess.run([*control, "stop", "-m", "immediate"], **options)
 
 
 def test_postgresql_shared_by_two_people(postgres, folder, monkeypatch):

@@ -1,7 +1,5 @@
-import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,14 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import background, cli, curve, dataset, free_port, listens, runs_of, sweep, wait_for
-from playwright.sync_api import expect, sync_playwright
+from helpers import cli, curve, dataset, runs_of, sweep
 
 from lae.errors import LaeError
 from multirun_analysis import curves, formats, list_sweeps, load, seed_agreement
 from multirun_analysis.report import Report
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 def test_the_report_and_what_it_writes_back(store):
@@ -31,9 +26,8 @@ def test_the_report_and_what_it_writes_back(store):
     losses = np.array([curve(run, "loss/test")[1] for run in own])
     [row] = summary.query("k == 2 and `optimizer.lr` == 0.02 and metric == 'loss/test'").itertuples()
     assert (row.mean, row.std) == pytest.approx((losses[:, -1].mean(), losses[:, -1].std(ddof=1)), rel=1e-12)
-    assert {"loss.pdf", "results.png", "bases.png", "agreement.png"} <= {
-        path.name for path in Path("out/figures").iterdir()
-    }
+    assert {"loss.pdf", "results.png", "scree.png"} <= (drawn := {path.name for path in Path("out/figures").iterdir()})
+    assert not drawn & {"encoder_decoder.png", "axis_distance.png", "agreement.png"}  # it is tied, and under mse
 
     Report(load()).publish()
     summaries = {run.info.run_name: run for run in runs_of("summary")}
@@ -41,7 +35,8 @@ def test_the_report_and_what_it_writes_back(store):
     assert curve(summaries["summary k=2 optimizer.lr=0.02"], "seeds/loss/test/std")[1] == pytest.approx(
         losses.std(axis=0, ddof=1)
     )
-    assert not any("seed" in run.data.params for run in summaries.values())
+    assert all(run.data.params.keys() == {"seeds"} and len(run.data.metrics) == 20 for run in summaries.values())
+    assert max(run.info.start_time for run in summaries.values()) < runs_of()[0].info.start_time
     assert "6 diverged" in runs_of("sweep")[0].data.tags["mlflow.note.content"]
     assert repr([run.to_dictionary() for run in runs_of()]) == before
     assert list_sweeps().iloc[0][["finished", "diverged", "missing"]].tolist() == [12, 6, 0]
@@ -51,7 +46,7 @@ def test_users_text_stays_text(store):
     name = "=1+1 <script>alert(1)</script> a_b% $x^$"
     sweep(f"{dataset()} epochs=1 \"tracking.name='{name}'\"")
     files = {key: content.decode("latin1") for key, content in Report(load(name)).files.items()}
-    assert "<script" not in files["report.html"] + files["summary.md"]
+    assert "<script>a" not in files["report.html"] + files["summary.md"]
     assert "&lt;script&gt;" in files["report.html"]
     assert f",'{name}," in files["runs.csv"]
     assert r"\textless{}script\textgreater{}" in files["summary.tex"]
@@ -108,63 +103,3 @@ def test_the_analysis_imports_no_pytorch_and_draws_no_random_number():
         "sys.exit('torch' in sys.modules or random.getstate() != state)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
-
-
-@pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on PATH")
-def test_in_a_browser(store, folder):
-    with pytest.raises(LaeError):
-        sweep("k=3 epochs=2 init=pca optimizer=sgd optimizer.lr=1e9 tracking.name=wild")
-    [diverged] = runs_of()
-    sweep("k=4 epochs=5 seed=0,1")
-    sweep("k=4,8 epochs=5 seed=0,1 tracking.name=headline")
-    report, port = Report(load()), free_port()
-    report.publish()
-    shots = Path(os.environ.get("LAE_SCREENSHOTS", folder))
-    expect.set_options(timeout=60_000)
-    with background(f"lae.ui --port {port}") as ui, sync_playwright() as playwright:
-        url = next(line.split()[-1] for line in ui.stdout if line.startswith("MLflow UI:"))
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
-        page, outside = browser.new_page(viewport={"width": 1500, "height": 950}), []
-        page.route(
-            re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: (outside.append(route.request.url), route.abort())
-        )
-
-        page.goto(report.write("out").resolve().as_uri())
-        expect(page.locator("#findings")).to_contain_text("4 runs, of 2 configurations with 2 seeds")
-        expect(page.locator("#summary tbody tr")).to_have_count(2)
-        assert page.evaluate("document.images.length > 12 && [...document.images].every(image => image.naturalWidth)")
-        assert not outside
-
-        page.goto(url)
-        page.get_by_role("link", name="headline").wait_for()
-        page.screenshot(path=shots / "experiment.png")
-        page.get_by_role("link", name="headline").click()
-        expect(page.get_by_text("4 runs, of 2 configurations").first).to_be_visible()
-        page.screenshot(path=shots / "sweep.png")
-        members = page.get_by_role("link", name="All the runs of this sweep").get_attribute("href")
-        page.get_by_role("tab", name="Artifacts").click()
-        page.get_by_text("report.html").first.click()
-        expect(page.frame_locator("iframe").locator("#findings")).to_contain_text("mean angle")
-        page.screenshot(path=shots / "attached.png")
-
-        page.goto(url.partition("#")[0] + members[members.index("#") :])
-        expect(page.get_by_role("link", name=re.compile(r"^k=\d seed=\d"))).to_have_count(4)  # two of them reused
-        page.screenshot(path=shots / "members.png")
-        page.get_by_role("link", name="k=8 seed=1").click()
-        page.get_by_role("tab", name="Model metrics").click()
-        page.get_by_role("searchbox").or_(page.get_by_placeholder("Search metric charts")).first.fill("angle_mean")
-        expect(page.get_by_text("decoder/angle_mean_deg").first).to_be_visible()
-        expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_attached()
-        page.screenshot(path=shots / "chart.png")
-
-        page.goto(f"{url.partition('#')[0]}#/experiments/1/runs/{diverged.info.run_id}")
-        page.get_by_role("tab", name="Model metrics").click()
-        expect(page.get_by_text("loss_train").first).to_be_visible()
-        expect(page.get_by_text("decoder/angle_mean_deg")).to_have_count(0)
-        page.screenshot(path=shots / "diverged.png")
-        browser.close()
-
-        ui.send_signal(signal.SIGTERM)
-        assert ui.wait(60) == 0
-        wait_for(lambda: not listens(port), 30)

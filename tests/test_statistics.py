@@ -128,6 +128,16 @@ def test_a_run_that_never_gets_there_counts_as_slower(times, median):
     assert found == pytest.approx(median, nan_ok=True)
 
 
+def test_the_censored_median_is_scipys_when_budgets_differ():
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        times, budgets = random.integers(1, 40, (2, 11)).astype(float)
+        share = stats.ecdf(stats.CensoredData.right_censored(np.minimum(times, budgets), times > budgets)).cdf
+        found = censored_median(pd.Series(times).mask(times > budgets), pd.Series(budgets))
+        if not np.isclose(share.probabilities, 0.5).any():
+            assert found == pytest.approx([*share.quantiles[share.probabilities > 0.5], np.nan][0], nan_ok=True)
+
+
 def test_summary_counts_every_run_and_names_the_best_seed():
     rows = [{"k": 1, "seed": seed, "loss/test": value, "status": "finished"} for seed, value in ((5, 3.0), (7, 1.0))]
     rows += [{"k": 1, "seed": 8, "status": "diverged"}, {"k": 2, "seed": 5, "status": "missing"}]

@@ -25,9 +25,8 @@ def _view(sweep_id: str, runs: Sequence[Planned]) -> dict[str, Any]:
     error = metrics.TEST_ERROR if has_test_rows else metrics.TRAIN_ERROR
     shown = [error, metrics.GRASSMANN, metrics.LARGEST_ANGLE, metrics.MEAN_ANGLE]
     widths = {
-        "tags.`mlflow.runName`": min(340, 90 + 7 * max((len(run.name) for run in runs), default=30)),
-        f"tags.`{names.VERDICT}`": 115,
-        **{f"metrics.`{name}`": 50 + 7 * len(name) for name in shown[:3]},
+        f"tags.`{names.VERDICT}`": 105,
+        **{f"metrics.`{name}`": 35 + 7 * len(name) for name in shown[:3]},
         **{f"params.`{key}`": 60 + 7 * len(key) for key in varied},
     }
     view = {
@@ -53,7 +52,7 @@ def _chart(metric: str) -> dict[str, Any]:
         "uuid": metric,
         "type": "LINE",
         "metricKey": metric,
-        "displayName": metrics.title(metric),
+        "displayPoints": False,
         "metricSectionId": SECTION,
         "scaleType": "log",
         "xAxisKey": "step",

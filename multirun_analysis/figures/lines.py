@@ -113,13 +113,11 @@ def bands(
             if metric in (TRAIN_ERROR, TEST_ERROR):
                 _zoom_past_the_start(axes, list(drawn.values()), family_floors)
             style.logarithmic(axes)
-        headings = [style.wrapped(text) for text in (heading, *_shortfalls(key, names)) if text]
-        axes.set(title="\n".join(headings), xlabel="iteration of L-BFGS" if is_lbfgs else along)
+        _note_shortfalls(axes, key, names)
+        axes.set(title=style.wrapped(heading), xlabel="iteration of L-BFGS" if is_lbfgs else along)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
     for axes in all_axes[:: style.COLUMNS]:
         axes.set_ylabel(label or title(metric))
-    more_lines = max(axes.get_title().count("\n") for axes in all_axes)
-    figure.set_figheight(figure.get_figheight() + 0.15 * more_lines * len(all_axes[:: style.COLUMNS]))
     if len(shown) < len(families):
         figure.suptitle(f"{len(shown)} of {len(families)} panels")
     style.legend(figure)
@@ -139,16 +137,17 @@ def _families(
     return families
 
 
-def _shortfalls(key: Key, names: list[str]) -> list[str]:
-    """Say which of a panel's configurations lost runs, since the survivors alone would flatter them."""
+def _note_shortfalls(axes: Axes, key: Key, names: list[str]) -> None:
+    """Say, in its colour, which configuration lost runs. The survivors alone would flatter it."""
     short = [name for name in names if name in key.finished]
-    if len(short) > MOST_SHORTFALLS or any(key.looks[name]["color"] == style.GREY for name in short):
+    notes = [("{} of {} finished".format(*key.finished[name]), key.looks[name]) for name in short]
+    if len(short) > MOST_SHORTFALLS or any(look["color"] == style.GREY for _, look in notes):
         done, total = np.sum([key.finished[name] for name in short], axis=0)
-        return [f"In {counted(len(short), 'configuration')}, {done} of {total} finished"]
-    return [
-        "{}: {} of {} finished".format(key.looks[name]["label"], *key.finished[name]).removeprefix(": ")
-        for name in short
-    ]
+        notes = [(f"{done} of {total} finished in\n{counted(len(short), 'configuration')}", {"color": "black"})]
+    for line, (text, look) in enumerate(notes):
+        axes.plot([], [], **look, markersize=0)  # for the legend, if none finished
+        place = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right", "va": "top"}
+        axes.annotate(text, (1, 1), (0, -11 * line), color=look["color"], **place)
 
 
 def _thinned(line: pd.DataFrame) -> pd.DataFrame:

@@ -127,7 +127,7 @@ def projections(runs: Mapping[str, Arrays]) -> Figure:
     Returns
     -------
     Figure
-        With a panel for each run, and one for PCA on each dataset. The 12 most common labels get a colour, and the others are grey.
+        With a panel for each run, and one for PCA on each dataset. Labels past the 12 most common are grey.
 
     Examples
     --------

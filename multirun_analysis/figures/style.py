@@ -37,6 +37,7 @@ SETTINGS: dict[Any, Any] = {
     "font.family": ["DejaVu Sans", *sorted({*MORE_FONTS} & {*font_manager.get_font_names()}, key=MORE_FONTS.index)],
     "font.size": 9,
     "axes.titlesize": 9,
+    "axes.titley": 1.0,  # searching for a free place is slow
     "figure.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -45,6 +46,7 @@ SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3
     "svg.fonttype": "none",  # the browser sets the text
 }
+SAVING: dict[str, Any] = {"svg": {"transparent": True}, "png": {"pil_kwargs": {"compress_level": 3}}}
 styled = mpl.rc_context(SETTINGS)
 
 
@@ -130,9 +132,13 @@ def save(figure: Figure, formats: Sequence[str] = ("png", "pdf")) -> dict[str, b
     """
     files = {}
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a name may hold letters that the fonts lack
+        # Left to savefig, each format would be laid out anew and drawn twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)  # "none" alone leaves a stand-in
         for extension in formats:
             buffer = io.BytesIO()
-            figure.savefig(buffer, format=extension, dpi=160, transparent=extension == "svg")
-            figure.set_layout_engine("none")  # laying out takes as long as drawing, and once is enough
+            figure.savefig(buffer, format=extension, dpi=160, **SAVING.get(extension, {}))
             files[extension] = buffer.getvalue()
     return files

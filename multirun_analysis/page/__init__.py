@@ -62,7 +62,7 @@ def render(report: "Report", drawings: list[tuple[Exhibit, bytes]]) -> str:
         ui=_ui(results),
         configurations=dict(_configurations(report)),
         drawings=[(exhibit, _inline(svg)) for exhibit, svg in drawings],
-        winners=tables.winners(results, outcomes, report.summary),
+        winners=tables.winners(results, outcomes, report.summary, report.effects),
         verdicts=tables.verdicts(results, outcomes, report.summary),
         lost=tidy(tables.lost(results)),
         overview=report.overview,
