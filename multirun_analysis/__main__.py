@@ -71,6 +71,7 @@ def _default_folder(results: Results, whole_store: bool) -> Path:
 def main() -> None:
     """Run the command that the command line names."""
     arguments = _parser().parse_args()
+    gc.freeze()  # the modules
     gc.set_threshold(100_000)  # reading runs and drawing make millions of small objects
     with exit_on_error(), quiet_and_quick():  # once, and not for each file that is read
         if arguments.command == "list":

@@ -66,7 +66,7 @@ def postgres():
         Path(home, "password").write_text("hunter2/x")
         if account:
             shutil.chown(home, account)
-        options = {"user": account, "cwd": home, "check": True, **SILENT}
+        options = {"user": account, "cwd": home, "check": True, "stdout": subprocess.DEVNULL}
         subprocess.run([programs / "initdb", "data", "-U", "me", "-A", "md5", "--pwfile=password", "-N"], **options)
         control = [programs / "pg_ctl", "-D", "data", "-o", f"-h 127.0.0.1 -p {port} -k ''"]
         subprocess.run([*control, "start"], **options)

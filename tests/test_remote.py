@@ -14,6 +14,7 @@ from helpers import (
     dataset,
     free_port,
     kill_tree,
+    listens,
     mlflow_server,
     runs_of,
     sweep,

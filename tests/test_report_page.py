@@ -17,7 +17,7 @@ from multirun_analysis.latex import to_latex
 from multirun_analysis.report import Report
 
 GRIDS = {
-    8: "k=8,32,64,128 schedule=cosine,constant seed=0,1 epochs=1",
+    8: "k=8,32,64,128 schedule=cosine,constant seed=0,1 epochs=2",
     60: "dataset=spectrum dataset.rows=200 k=2,4,12 optimizer.lr=0.001,0.003,0.01,0.03,0.1 schedule=cosine,constant "
     "architecture=tied,untied_bias epochs=2",
 }
@@ -61,7 +61,8 @@ def test_the_page_on_a_screen_and_on_paper(count, store, page):
     expect(shown).to_have_count(min(count, 12))
     verdicts.get_by_role("button", name="largest angle").click()
     verdicts.get_by_role("button", name="largest angle").click()
-    assert [row.get_attribute("data-name") for row in shown.all()] == final.nlargest(12).index.tolist()
+    in_order = final[[row.get_attribute("data-name") for row in shown.all()]]
+    np.testing.assert_allclose(in_order, final.nlargest(12), atol=0.002)  # it shows three digits
     verdicts.get_by_role("searchbox").fill("k=12 COSINE")
     expect(shown).to_have_count(10 if count == 60 else 0)  # and no k=128
     verdicts.get_by_role("searchbox").fill("cosine")
@@ -111,15 +112,14 @@ def texts(figure):
 def test_figures_say_what_was_lost_keep_their_colours_and_can_be_read_in_a_paper(store):
     cases = "'cases=[{optimizer:lbfgs},{optimizer:adam},{optimizer:sgd,optimizer.lr:1e9}]'"
     with pytest.raises(LaeError):
-        sweep(f"{dataset()} k=3,8 architecture=untied objective=nested {cases} epochs=5 seed=0,1")
+        sweep(f"{dataset()} k=3,8 architecture=untied objective=nested {cases} epochs=5 seed=0,1,2")
     report = Report(load())
     assert any(finding.startswith("optimizer=lbfgs comes nearer") for finding in report.findings)
     drawn = exhibits(report)
-    assert "0 of 2 finished" in texts(drawn["loss"])
+    assert "0 of 3 finished" in texts(drawn["loss"])
     assert [axes.get_xlabel() for axes in drawn["loss"].axes] == ["iteration of L-BFGS", "epoch"] * 2
-    assert (
-        len([line for line in drawn["loss"].axes[1].lines if len(line.get_xdata()) == 6]) == 3
-    )  # two seeds and centre
+    lines = [line for line in drawn["loss"].axes[1].lines if len(line.get_xdata()) == 6]
+    assert len(lines) == 4  # each seed, and the centre
     assert "≈ 0" in texts(drawn["results"])
     assert drawn["results"].axes[0].get_ylim()[0] > 1e-4  # at k = features the error is rounding
 

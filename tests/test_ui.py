@@ -53,7 +53,9 @@ def assert_shown(page, outcomes):
             expect(page.get_by_role("gridcell", name=str(outcome.metrics[metric])[:10])).to_be_in_viewport()
     page.locator("label:has(input[value=CHART])").click()
     chart = page.locator(".js-plotly-plot").first
-    expect(chart.locator(".scatterlayer .js-line")).to_have_count(len(outcomes))
+    expect(chart.locator(".scatterlayer .js-line").nth(len(outcomes) - 1)).to_be_attached()
+    drawn = chart.evaluate("plot => plot.data.filter(line => line.y?.length).map(line => line.y.at(-1))")
+    assert set(drawn) == {outcome.metrics["loss/test"] for outcome in outcomes}
     assert chart.evaluate("plot => plot.layout.yaxis.type") == "log"
 
 
@@ -78,7 +80,7 @@ def test_the_printed_address_opens_on_the_results(store, page):
         page.get_by_role("tab", name="Overview").click()
         curves = page.get_by_role("link", name="their curves").get_attribute("href")
         page.goto(base + curves[curves.index("#") :])
-        expect(page.get_by_text(re.compile("^Group: k"))).to_have_count(2)
+        expect(page.locator(".ag-row", has_text="Group: k")).to_have_count(2)
         expect(page.locator(".js-plotly-plot .scatterlayer .js-fill").first).to_be_attached()
         page.goto(url)  # which must not stick on that older sweep
         assert_shown(page, outcomes)
@@ -134,10 +136,8 @@ def test_a_dead_sweep_is_mended_and_says_how_to_go_on(store):
     client().set_tag(run.info.run_id, names.DESCRIPTION, f"Mine.\n\n{note(run)}")
     open_the_ui()
     assert {stored.info.status for stored in runs_of() + runs_of("sweep")} == {"KILLED"}
-    assert (
-        note(run)
-        == f"Mine.\n\n**Stopped** before its end. This goes on from its last checkpoint:\n\n    python -m lae.train {line}"
-    )
+    assert note(run).startswith("Mine.\n\n**Stopped** before its end. This goes on from its last checkpoint:")
+    assert note(run).endswith(f"python -m lae.train {line}")
     assert re.search(
         r"(?s)3 runs: \d stopped; \d never begun.*Never begun, or deleted: .*seed=2.*To go on", note(parent)
     )

@@ -146,7 +146,7 @@ def _note_shortfalls(axes: Axes, key: Key, names: list[str]) -> None:
         notes = [(f"{done} of {total} finished in\n{counted(len(short), 'configuration')}", {"color": "black"})]
     for line, (text, look) in enumerate(notes):
         axes.plot([], [], **look, markersize=0)  # for the legend, if none finished
-        place = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right", "va": "top"}
+        place: style.Look = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right", "va": "top"}
         axes.annotate(text, (1, 1), (0, -11 * line), color=look["color"], **place)
 
 

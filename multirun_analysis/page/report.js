@@ -8,9 +8,10 @@ function compare(a, b) {
   return x - y || isNaN(x) - isNaN(y) || a.localeCompare(b, undefined, { numeric: true });
 }
 
-// A word such as k=8 must match whole, so that it finds no k=80.
+// A word such as k=8 must match whole, so that it finds no k=80. A configuration goes by its name and verdict alone.
 function matches(body, words) {
-  const text = `${body.dataset.name ?? ""} ${all("tr:first-child td", body).map((cell) => cell.textContent).join(" ")}`;
+  const cells = all(body.dataset.name ? ".good, .bad" : "td", body);
+  const text = [body.dataset.name, ...cells.map((cell) => cell.textContent)].join(" ");
   const padded = ` ${text.toLowerCase()} `;
   return words.every((word) => padded.includes(/=./.test(word) ? ` ${word} ` : word));
 }
