@@ -23,6 +23,8 @@ batch_size: 128 # null trains on the full batch
 dtype: float32
 device: cpu
 downstream: false # also score a classifier on the codes
+metrics: [] # import paths of your own functions (model, rows, epoch) -> dict of numbers
+save_epochs: [] # whose weights are kept too
 
 cases: null # under -m, settings that go together: [{k:8,optimizer.lr:0.01},{k:32}]
 

@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--overwrite", action="store_true", help="replace a file or folder that is no earlier output")
     parser.add_argument("--trust", action="store_true", help="let the store name a function that makes the model")
     parser.add_argument("--pca", action="store_true", help="use PCA at the run's k in the model's place")
+    parser.add_argument("--epoch", type=int, help="use the weights of one of the run's save_epochs")
     parser.add_argument("--store", help=STORE_HELP)
     reading = parser.add_argument_group("reading the input", "By default it is read as the training file was.")
     reading.add_argument("--label", metavar="COLUMN", help="copied to the output; `score` counts its mistakes by it")
@@ -152,7 +153,9 @@ def main() -> None:
             raise LaeError(f"--out {arguments.out}: the name must end in one of {', '.join(output.FORMATS)}")
         from lae.trained import load_run
 
-        run = load_run(arguments.run_id, arguments.store, trust=arguments.trust, pca=arguments.pca)
+        run = load_run(
+            arguments.run_id, arguments.store, trust=arguments.trust, pca=arguments.pca, epoch=arguments.epoch
+        )
         _refuse_to_replace(arguments, run)
         if exporting:
             _export(run, arguments)

@@ -12,6 +12,12 @@ Status = Literal["unfinished", "finished", "diverged", "failed"]
 Arrays = dict[str, np.ndarray]
 MODEL, DIAGNOSTICS, PICTURE = "model.npz", "diagnostics.npz", "reconstructions.png"  # a finished run's files
 HISTORY = "history.npz"  # which any run that has ended has too
+STATE = "state.pt"  # of a finished run that could go on
+
+
+def model_at(epoch: int | str) -> str:
+    """The name of the file that `save_epochs` keeps of an epoch."""
+    return f"model-epoch{epoch}.npz"
 
 
 def to_npz(arrays: Mapping[str, Any]) -> bytes:
@@ -38,7 +44,7 @@ class Progress:
 
     status: Status = "unfinished"
     error: str = ""
-    history: Arrays = field(default_factory=dict)  # a row for each epoch, from 0
+    history: Arrays = field(default_factory=dict)  # a row for each epoch from 0, with NaN where there is no value
     state: bytes = b""  # weights and optimizer, which only the engine reads
     metrics: dict[str, float] = field(default_factory=dict)  # measured once, at the end
     files: dict[str, bytes] = field(default_factory=dict)
@@ -57,7 +63,8 @@ class Progress:
         """The last value of each metric, if the run has finished."""
         if self.status != "finished":
             return {}
-        return {name: float(values[-1]) for name, values in self.curves().items()} | self.metrics
+        measured = {name: values[~np.isnan(values)] for name, values in self.curves().items()}
+        return {name: float(values[-1]) for name, values in measured.items() if len(values)} | self.metrics
 
     def arrays(self, file: str) -> Arrays:
         """The content of one of a finished run's .npz files."""

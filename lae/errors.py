@@ -1,8 +1,10 @@
 """The one exception that users are meant to read."""
 
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from lae.passwords import without_passwords
 
@@ -33,3 +35,12 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(f"Error: {without_passwords(str(error))}")
     except KeyboardInterrupt as interrupt:
         sys.exit(getattr(interrupt, "exit_status", 130))
+
+
+def located(error: Exception) -> str:
+    """One line. For an error that is not ours, it has the innermost place that is no library's."""
+    if isinstance(error, LaeError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((frame for frame in reversed(frames) if "site-packages" not in frame.filename), frames[-1])
+    return f"{type(error).__name__}: {cause(error)} ({Path(frame.filename).name}, line {frame.lineno})"

@@ -242,5 +242,5 @@ def _train(spec: RunSpec, rows: np.ndarray) -> Learner:
         loop.train([learner])
         if learner.status == "diverged":
             raise LaeError(learner.error)
-        learner.model, _ = results.as_stored(learner.snapshot)
+        learner.model, _ = results.as_stored(learner.snapshot, learner.model)
     return learner

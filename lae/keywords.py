@@ -11,11 +11,14 @@ import yaml
 
 from lae import notebook_code
 from lae.config import GROUPS, built_in_options
-from lae.config.parse import CALLABLE_GROUPS
+from lae.config.options.base import asked_for
+from lae.config.parse import CALLABLE_GROUPS, OFFERED
 from lae.errors import LaeError
 from lae.grid import Request, compose
 from lae.overrides import as_override_value
 from lae.usercode import Sources
+
+LISTS = ("metrics", "save_epochs")  # whose one value is a list, so that only a list of lists is an axis
 
 
 def request_of(
@@ -52,6 +55,8 @@ class _Writer:
                 float(f"{value:.12g}") if isinstance(value, float) else value
                 for value in np.atleast_1d(values).tolist()
             ]
+        if key in LISTS and isinstance(values, list) and not any(isinstance(value, list | tuple) for value in values):
+            values = tuple(values)
         if not isinstance(values, list):
             values = [values]
         if not values:
@@ -69,6 +74,9 @@ class _Writer:
             if value not in self._names:
                 self._names[value] = self._add_option(key, value)
             return as_override_value(self._names[value])
+        if key == "metrics":
+            listed = value if isinstance(value, list | tuple) else [value]
+            value = [notebook_code.target_of(metric, self.sources) if callable(metric) else metric for metric in listed]
         try:
             return as_override_value(value)
         except LaeError as error:
@@ -77,8 +85,9 @@ class _Writer:
     def _add_option(self, group: str, factory: Any) -> str:
         """Its arguments become its settings, so that they can be set and swept."""
         option = {"_target_": notebook_code.target_of(factory, self.sources)}
+        from_engine = CALLABLE_GROUPS[group] | asked_for(factory, OFFERED)
         for name, parameter in inspect.signature(factory).parameters.items():
-            if name in CALLABLE_GROUPS[group] or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            if name in from_engine or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
             if parameter.default is parameter.empty:
                 option[name] = "???"

@@ -60,6 +60,11 @@ def is_geometric(name: str) -> bool:
     return name in METRICS and METRICS[name].geometric
 
 
+def is_users(name: str) -> bool:
+    """Whether it comes from one of the user's metrics, or is a term of their objective."""
+    return name not in METRICS and name.startswith((CUSTOM, OBJECTIVE))
+
+
 def _mean_degrees(angles: np.ndarray | None) -> float | None:
     return None if angles is None else np.degrees(angles.mean())
 
@@ -188,6 +193,64 @@ HELD_OUT_LARGEST_ANGLE = declare(
     lambda run: _largest_degrees(run.held_out_angles),
     **_ANGLE,
 )
+
+# For a model that is not one of the linear four: the decoder's best linear fit over the training rows' codes.
+_FIT = {"needs_subspace": False, "each_epoch": True}
+FIT_MEAN_ANGLE = declare(
+    "fit/angle_mean_deg",
+    "fit's mean angle (°)",
+    lambda run: _mean_degrees(run.fit_angles),
+    column=("fit's mean°", ".3g"),
+    **_FIT,
+    **_ANGLE,
+)
+FIT_LARGEST_ANGLE = declare(
+    "fit/angle_max_deg", "fit's largest angle (°)", lambda run: _largest_degrees(run.fit_angles), **_FIT, **_ANGLE
+)
+declare(
+    "fit/grassmann", "fit's Grassmann distance", lambda run: _geodesic(run.fit_angles), geometric=True, table="", **_FIT
+)
+NONLINEAR_SHARE = declare(
+    "fit/nonlinear_share",
+    "nonlinear share",
+    lambda run: run.fit and run.fit.nonlinear_share,
+    ceiling=1,
+    column=("nonlinear share", ".3g"),
+    **_FIT,
+)
+
+# What training minimises. A user's objective logs its own terms under the same prefix, and their metrics under CUSTOM.
+OBJECTIVE = "objective/"
+CUSTOM = "custom/"
+_OBJECTIVE = {"needs_subspace": False, "each_epoch": True}
+declare("objective/loss", "objective", lambda run: run.objective_value, **_OBJECTIVE)
+ELBO = declare(
+    "objective/elbo",
+    "ELBO (nats)",
+    lambda run: run.bound and run.bound.elbo,
+    higher_is_better=True,
+    floor="pca/log_likelihood",
+    column=("ELBO", ".7g"),
+    **_OBJECTIVE,
+)
+LIKELIHOOD = declare(
+    "pca/log_likelihood",
+    "probabilistic PCA's log-likelihood",
+    lambda run: run.noise and run.data.pca.log_likelihood(run.spec.k, run.noise),
+    needs_subspace=False,
+    higher_is_better=True,
+    column=("PCA's", ".7g"),
+)
+declare("objective/kl", "KL divergence (nats)", lambda run: run.bound and run.bound.kl, table="", **_OBJECTIVE)
+ACTIVE_UNITS = declare(
+    "objective/active_units",
+    "active units",
+    lambda run: run.bound and run.bound.active_units,
+    higher_is_better=True,
+    column=("active units", ".3g"),
+    **_OBJECTIVE,
+)
+NOISE = declare("objective/noise", "σ²", lambda run: run.noise, needs_subspace=False, table="")
 
 # A classifier's accuracy on the test rows, with downstream=true.
 _ACCURACY = {"needs_subspace": False, "higher_is_better": True, "ceiling": 1}

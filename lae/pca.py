@@ -21,6 +21,13 @@ class Pca:
     def rank(self) -> int:
         return len(self.eigenvalues)
 
+    def log_likelihood(self, k: int, noise: float) -> float:
+        """That of probabilistic PCA with k axes and this variance of the noise, for each row that it was fitted to."""
+        features = len(self.axes)
+        eigenvalues = np.pad(self.eigenvalues, (0, features - self.rank))
+        variances = np.where(np.arange(features) < k, np.maximum(eigenvalues, noise), noise)
+        return float(-(np.log(2 * np.pi * variances) + eigenvalues / variances).sum() / 2)
+
 
 def _spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenpairs that stand clear of rounding, largest first."""

@@ -180,5 +180,6 @@ def _tabulate(runner: Runner) -> pd.DataFrame:
             continue
         row |= {"status": outcome.status, "run_id": outcome.run_id, "error": outcome.error}
         row["verdict"] = outcome.verdict.name if outcome.verdict else ""
-        table.append(row | {name: outcome.metrics[name] for name in metrics.METRICS if name in outcome.metrics})
+        logged = [*metrics.METRICS, *filter(metrics.is_users, outcome.metrics)]
+        table.append(row | {name: outcome.metrics[name] for name in logged if name in outcome.metrics})
     return pd.DataFrame(table)

@@ -26,6 +26,7 @@ from lae.tracking import names
 
 SECONDS_BETWEEN_LINES = 5
 MOST_FAULTS = 8  # configurations whose verdict is explained
+MOST_CUSTOM_COLUMNS = 4
 AS_TEXT: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
 
 
@@ -131,7 +132,9 @@ def _columns(results: Sequence[Mapping[str, float]]) -> dict[str, tuple[str, str
         logged.discard(metrics.ENCODER_MEAN_ANGLE)  # the weights are tied
     if all(metrics.TEST_ERROR in result for result in results):
         logged -= {metrics.TRAIN_ERROR, metrics.PCA_TRAIN_ERROR}
-    return {name: metric.column for name, metric in metrics.METRICS.items() if metric.column and name in logged}
+    columns = {name: metric.column for name, metric in metrics.METRICS.items() if metric.column and name in logged}
+    users = sorted(name for name in logged if name.startswith(metrics.CUSTOM))[:MOST_CUSTOM_COLUMNS]
+    return columns | {name: (name, ".4g") for name in users}
 
 
 def _faults(configurations: Sequence[_Configuration], varied: Sequence[str]) -> list[str]:

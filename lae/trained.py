@@ -16,7 +16,7 @@ import yaml
 from numpy.typing import ArrayLike
 
 from lae import notebook_code
-from lae.checkpoint import Arrays, from_npz, section
+from lae.checkpoint import Arrays, from_npz, model_at, section
 from lae.config import FALSE_ALARM
 from lae.config import options as o
 from lae.config.parse import arguments_of, built_in_targets, parse_option
@@ -36,7 +36,9 @@ SCORES = ["error", "t2"]
 PREPROCESSING = ("offset", "scale", "unit", "full_scale", "image_shape", "feature_names", "medians")
 
 
-def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca: bool = False) -> "TrainedRun":
+def load_run(
+    run_id: str, store: str | None = None, *, trust: bool = False, pca: bool = False, epoch: int | None = None
+) -> "TrainedRun":
     """Load a finished run from the store, to apply it to new rows.
 
     Parameters
@@ -50,6 +52,8 @@ def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca:
         With it, the store may name a function too, which is then called.
     pca : bool, default False
         Give the run's `.pca` in its place. The model's code is then not even imported.
+    epoch : int, optional
+        One of the run's `save_epochs`, to get the model as it was then.
 
     Returns
     -------
@@ -77,9 +81,12 @@ def load_run(run_id: str, store: str | None = None, *, trust: bool = False, pca:
         raise LaeError(f"{run_id} is a {kind}, not a training run: the ids of those stand in the UI and in runs.csv")
     if run.outcome != "finished":
         raise LaeError(f"run {run_id} has no model: its status is {run.outcome}")
+    if epoch is not None and model_at(epoch) not in opened.sizes(run):
+        asked = run.params.get("save_epochs", "[]")
+        raise LaeError(f"run {run_id} kept no weights of epoch {epoch}: it had save_epochs={asked}, or ended sooner")
     try:
         config = yaml.safe_load(opened.read(run, names.CONFIG))
-        arrays = from_npz(opened.read(run, names.MODEL))
+        arrays = from_npz(opened.read(run, names.MODEL if epoch is None else model_at(epoch)))
         if not isinstance(config, dict) or "preprocess" not in config:  # the last group
             raise ValueError("its config.yaml is cut short")
     except (LaeError, zipfile.BadZipFile, yaml.YAMLError, EOFError, ValueError) as error:
@@ -158,7 +165,7 @@ class TrainedRun:
         features = len(arrays["offset"])
         changed = f"{config['architecture']['_target_']} is not the model that this run trained: restore its code"
         try:
-            model = rebuild(architecture, features, config["k"], config["init_seed"], config["dtype"], arrays)
+            model = rebuild(architecture, config["k"], config["init_seed"], config["dtype"], arrays)
             current = signature(model, features)
         except (RuntimeError, TypeError) as error:
             raise LaeError(f"{changed} ({cause(error)})") from error

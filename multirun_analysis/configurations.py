@@ -11,7 +11,7 @@ from lae.tracking.manifest import Planned
 from multirun_analysis.results import Params
 
 # Runs from before a setting existed had this value.
-ADDED_PARAMS = {"preprocess.rescale": "true", "split.validation_fraction": "0.0"}
+ADDED_PARAMS = {"metrics": "[]", "save_epochs": "[]", "preprocess.rescale": "true", "split.validation_fraction": "0.0"}
 
 
 def describe_configurations(runs: Sequence[Planned]) -> tuple[list[str], dict[str, Params]]:

@@ -30,6 +30,7 @@ GAINS = {
     AXIS_DISTANCE: "comes nearer to PCA's axes",
     TEST_ERROR: "fits the test rows better",
     TRAIN_ERROR: "fits the training rows better",
+    metrics.ELBO: "reaches a higher ELBO",
     metrics.ACCURACY: "gives better codes for a classifier",
 }
 
@@ -58,6 +59,7 @@ def findings(
         return Findings(answer, [], [], [])
     linear: list[str] = []
     answer += _learnt(outcomes)
+    answer += _bounds(results)
     tested = summary["configuration"].isin(summary.query("metric == @TEST_ERROR and n > 0")["configuration"])
     for rows, error in ((summary[tested], TEST_ERROR), (summary[~tested], TRAIN_ERROR)):
         linear += _linear_errors(rows, error)
@@ -72,6 +74,7 @@ def findings(
         answer += _axes(results, outcomes)
     evidence = [
         *linear,
+        *_linear_fits(results),
         *_times(results, outcomes),
         *_rate_law(outcomes),
         *_beside_pcas_own_spread(results),
@@ -221,6 +224,36 @@ def _nonlinear_errors(outcomes: Outcomes, summary: pd.DataFrame, error: str) -> 
         yield f"The nonlinear model ({name}) {claim}has {100 * ratio:.3g}% of PCA's {title(error)} at the same k."
 
 
+def _linear_fits(results: Results) -> Iterator[str]:
+    """Say how near the models without a subspace are to PCA's, and whether they were nearer on the way."""
+    runs = results.finished.reindex(columns=["run_id", MEAN_ANGLE, metrics.FIT_MEAN_ANGLE, metrics.NONLINEAR_SHARE])
+    runs = runs[runs[MEAN_ANGLE].isna()].dropna(subset=metrics.FIT_MEAN_ANGLE).set_index("run_id")
+    if runs.empty:
+        return
+    final = runs[metrics.FIT_MEAN_ANGLE]
+    sentence = (
+        f"The nonlinear decoders' best linear fit ends {_span(final, '.3g')}° from PCA's subspace in the mean angle, "
+        f"and leaves {_span(runs[metrics.NONLINEAR_SHARE], '.1%')} of their reconstructions unexplained."
+    )
+    nearest = results.history.groupby("run_id")[metrics.FIT_MEAN_ANGLE].min()[runs.index]
+    if len(turned := nearest[(nearest < 0.8 * final) & (final > 1)]):
+        sentence += (
+            f" In {len(turned):,} of {counted(len(runs), 'run')} it was nearer on the way, at {_span(turned, '.3g')}°."
+        )
+    yield sentence
+
+
+def _bounds(results: Results) -> Iterator[str]:
+    """Set the VAEs' ELBO beside probabilistic PCA's likelihood, and count their active units."""
+    if metrics.LIKELIHOOD not in results.metrics:
+        return
+    runs = results.finished.dropna(subset=metrics.LIKELIHOOD)
+    gaps = runs[metrics.ELBO] - runs[metrics.LIKELIHOOD]
+    collapsed = runs["k"] - runs[metrics.ACTIVE_UNITS]
+    units = f"{_span(collapsed, '.0f')} of the units collapsed" if collapsed.any() else "every unit is active"
+    yield f"The ELBO differs from probabilistic PCA's log-likelihood by {_span(gaps, '+.3g')} nats a row, and {units}."
+
+
 def _against_pca(verdict: str, low: float, high: float) -> str:
     """Word the interval of a model's test error, as multiples of PCA's. One seed has none, and claims nothing."""
     if high < 1 - NEXT_TO_NOTHING:
@@ -245,7 +278,8 @@ def _effects(rows: pd.DataFrame, factor: str) -> Iterator[str]:
     is_rounding = real["metric"].map(metrics.is_geometric).astype(bool) & (real["at_worst"] < ROUNDING)
     shown = real[~is_rounding]  # the other differences are real, but of no interest
     winners: dict[str, set[str]] = defaultdict(set)
-    for metric in GAINS if shown["metric"].isin(GAINS).any() else shown["metric"][:1]:
+    known = [*GAINS, *filter(metrics.is_users, shown["metric"].unique())]
+    for metric in known if shown["metric"].isin(known).any() else shown["metric"][:1]:
         told = _telling_rows(shown[shown["metric"] == metric])
         winners[metric] = {row.best for row in told}
         is_told_already = metric == LARGEST_ANGLE and winners[metric] <= winners[MEAN_ANGLE]
@@ -268,7 +302,7 @@ def _telling_rows(real: pd.DataFrame) -> list[Any]:
 
 def _effect(row: Any, first: bool) -> str:
     where = f"{'At' if first else 'at'} {row.given}, " if row.given else ""
-    gain = GAINS.get(row.metric, "does better")
+    gain = GAINS.get(row.metric, f"gives a lower {_title_without_unit(row.metric)}")
     unit = "°" if title(row.metric).endswith("(°)") else ""
     digits = 3 if pd.notna(row.ratio) else 3 + int(np.log10(max(1, abs(row.at_worst / row.difference))))
     style = ",.0f" if row.metric == metrics.STEPS_TO_LIMIT else f".{digits}g"

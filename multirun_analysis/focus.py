@@ -8,6 +8,8 @@ from lae.factors import label
 from lae.metrics import (
     ACCURACY,
     AXIS_DISTANCE,
+    CUSTOM,
+    ELBO,
     ENCODER_MEAN_ANGLE,
     GRASSMANN,
     LARGEST_ANGLE,
@@ -33,9 +35,10 @@ def main_metrics(results: Results) -> list[str]:
     wanted += [MEAN_ANGLE, LARGEST_ANGLE, GRASSMANN, STEPS_TO_LIMIT]
     if has_untied_weights(results):
         wanted.append(ENCODER_MEAN_ANGLE)
-    wanted.append(ACCURACY)
+    wanted += [ACCURACY, ELBO]
     if seeks_axes(results):
         wanted.append(AXIS_DISTANCE)
+    wanted += [metric for metric in results.metrics if metric.startswith(CUSTOM)]
     return [metric for metric in wanted if metric in results.metrics]
 
 

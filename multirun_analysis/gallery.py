@@ -1,5 +1,6 @@
 """Which figures a report shows, and what to say under each."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lae.checkpoint import Arrays
-from lae.metrics import AXIS_ANGLES, AXIS_DISTANCE, GRASSMANN, LARGEST_ANGLE, MEAN_ANGLE, METRICS, STEPS_TO_LIMIT
+from lae.metrics import (
+    AXIS_ANGLES,
+    AXIS_DISTANCE,
+    GRASSMANN,
+    LARGEST_ANGLE,
+    MEAN_ANGLE,
+    METRICS,
+    STEPS_TO_LIMIT,
+    higher_is_better,
+    is_users,
+)
 from lae.tracking import names
 from multirun_analysis import figures
 from multirun_analysis.agreement import has_subspaces, unit_diagnostics, with_subspace
@@ -22,6 +33,7 @@ from multirun_analysis.results import Results
 from multirun_analysis.statistics import over_seeds, seed_names
 
 MOST_EXAMPLES = 4
+MOST_CURVES = 40
 FEWEST_EPOCHS = 4  # that can show an order
 MOST_UNIT_CURVES = 48  # configurations, since a file is read for each of their runs
 # The sections of the page that hold figures.
@@ -32,6 +44,12 @@ CAPTIONS = {
     "decoder_angle_max_deg": "The largest angle to PCA's subspace. It stays high while one direction is missing.",
     "angle": "The mean principal angle between the decoder's subspace and PCA's.",
     "distance": "The geodesic distance between the two subspaces, which the largest angles rule.",
+    "fit_angle_mean_deg": "The mean angle between PCA's subspace and the decoder's best linear fit over the codes.",
+    "fit_angle_max_deg": "The largest angle of that fit.",
+    "fit_nonlinear_share": "The share of the reconstructions' variance that this fit leaves unexplained.",
+    "objective_loss": "What training minimised. Different objectives do not compare.",
+    "objective_elbo": "The ELBO for a training row. A linear model's best is probabilistic PCA's log-likelihood.",
+    "objective_active_units": "The units whose posterior mean has a variance of over 0.01.",
     "axis_order": (
         "Each principal axis's angle to the learnt subspace, for the first seed. "
         "A dark band that reaches the right edge is a direction that was not found."
@@ -84,7 +102,7 @@ class Exhibit:
     @property
     def caption(self) -> str:
         """What the report says under the figure."""
-        return CAPTIONS.get(self.name.partition("-")[0], "The same for another metric, as its axis says.")
+        return CAPTIONS.get(self.name.partition("-")[0], "The metric that its axis names, at each epoch.")
 
 
 def examples(results: Results) -> dict[str, str]:
@@ -127,10 +145,13 @@ def _training(results: Results, key: Key, curves: pd.DataFrame) -> Iterator[Exhi
     for declared in METRICS.values():
         if declared.each_epoch and declared.table == "summary" and declared.name != GRASSMANN:
             file_names.setdefault(declared.name, declared.name.replace("/", "_"))
-    for metric, name in file_names.items():
+    for metric in filter(is_users, results.metrics):
+        file_names[metric] = re.sub(r"\W", "_", metric)
+    for metric, name in list(file_names.items())[:MOST_CURVES]:
         if metric in results.metrics:
-            arguments = curves, results.configurations, metric, means.get(METRICS[metric].floor)
-            draw = partial(figures.bands, *arguments, key=key, seeds=results.history)
+            floors = means.get(METRICS[metric].floor) if metric in METRICS else None
+            arguments = curves, results.configurations, metric, floors
+            draw = partial(figures.bands, *arguments, log=not higher_is_better(metric), key=key, seeds=results.history)
             yield Exhibit(EVIDENCE if metric in leading else TRAINING, name, draw)
 
 

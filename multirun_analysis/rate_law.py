@@ -65,6 +65,8 @@ def _obeys_the_law(run: Evidence) -> bool:
     """Whether it is plain SGD on a built-in linear model, with centred input and a gap at k."""
     is_plain = run.optimizer == "sgd" and not run.number("optimizer.weight_decay") and run.params["objective"] == "mse"
     is_linear = "architecture.tied" in run.params and not run.is_users("architecture")
+    if run.params.get("schedule._target_", "").startswith("torch."):  # it may change the rate within an epoch
+        return False
     if not (is_plain and is_linear and run.params["preprocess.center"] == "true" and run.has_trained):
         return False
     has_found_every_direction = run.metrics[LARGEST_ANGLE] < 45  # the untied law rests on the final weights

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lae.diagnosis.verdicts import LIMIT
 from lae.disk import write_then_rename
-from lae.metrics import METRICS
+from lae.metrics import METRICS, is_users
 from lae.text import abridged, markdown_text
 from multirun_analysis import figures, formats, gallery, page, publishing
 from multirun_analysis.agreement import seed_agreement
@@ -102,9 +102,10 @@ class Report:
         metrics = []
         for metric in main_metrics(self.results):
             metrics.append(metric)
-            if METRICS[metric].floor:
+            if metric in METRICS and METRICS[metric].floor:
                 metrics.append(METRICS[metric].floor)
         metrics += formats.declared_for("summary")
+        metrics += filter(is_users, self.results.metrics)
         return formats.overview(self.results, self.summary, list(dict.fromkeys(metrics)))
 
     @cached_property

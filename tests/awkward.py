@@ -260,3 +260,56 @@ class Noisy:
 
 def weighted(by):
     return lambda model, x: error(model, x) * float(by)
+
+
+class LearntScale(nn.Module):
+    """An objective with weights of its own, which asks for all that it can."""
+
+    def __init__(self, features, k):
+        super().__init__()
+        self.log_scale = nn.Parameter(torch.zeros(features))
+        self.probe = nn.Linear(k, 1)
+
+    def forward(self, model, x, epoch):
+        code = model.encode(x)
+        fit = ((model.decode(code) - x) ** 2 * (-self.log_scale).exp() + self.log_scale).mean()
+        return {"loss": fit + self.probe(code).square().mean() / epoch, "fit": fit, "epoch": epoch, "rows": len(x)}
+
+
+class Parabola(nn.Module):
+    """It maps x to (x, x²), whatever its weight."""
+
+    def __init__(self, features, k):
+        super().__init__()
+        self.idle = nn.Parameter(torch.zeros(1))
+
+    def encode(self, x):
+        return x[:, :1] + 0 * self.idle
+
+    def decode(self, code):
+        return torch.cat([code, code**2], dim=1)
+
+
+def meddling(model, rows, epoch):
+    """A metric that changes all that it can reach."""
+    loss = error(model.train(), rows).item()
+    for weight in model.parameters():
+        weight.data.add_(torch.randn_like(weight))
+    rows.zero_()
+    return {"loss": loss, "negative/epoch": -epoch} | ({"even": np.float32(epoch)} if epoch % 2 == 0 else {})
+
+
+def faulty(model, rows, epoch):
+    """Its fault depends on the run's k, and comes in the second epoch."""
+    k = model.encode(rows).shape[1] if epoch == 2 else 1
+    return {
+        1: lambda: {"x": 1},
+        2: lambda: 1 / 0,
+        3: lambda: {"x": np.nan},
+        4: lambda: {"a:b": 1},
+        5: lambda: {"x": rows},
+    }[k]()
+
+
+def halving(epoch):
+    return 0.5**epoch

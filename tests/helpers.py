@@ -109,8 +109,8 @@ def assert_whole(line, uri=None):
         assert "optimizer.lr" in run.data.params
         for metric, values in unbroken.curves().items():
             steps, logged = curve(run, metric, uri)
-            assert steps == list(range(len(values)))
-            np.testing.assert_allclose(logged, values, rtol=1e-7)
+            assert steps == np.flatnonzero(~np.isnan(values)).tolist()
+            np.testing.assert_allclose(logged, values[steps], rtol=1e-7)
             np.testing.assert_allclose(history[metric], values, rtol=1e-7)
 
 

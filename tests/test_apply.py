@@ -95,7 +95,11 @@ def test_no_temporary_copy_outlives_a_signal(run_id, number, monkeypatch):
         return list(Path(".cache/lae").glob("*/"))
 
     os.mkfifo("endless.csv")
-    Path("small.py").write_text("import lae.apply, lae.data.source as s\ns.IN_MEMORY_BYTES = 0\nlae.apply.main()\n")
+    Path("small.py").write_text(
+        "import lae.apply, lae.data.source as s, lae.data.delimited as d\n"
+        "s.IN_MEMORY_BYTES, d.BLOCK_CHARACTERS = 0, 100_000\n"
+        "lae.apply.main()\n"
+    )
     line = f"small encode {run_id} endless.csv --out codes.csv"
     with background(line) as process, Path("endless.csv").open("w") as pipe:
         pipe.write(pd.concat([FRAME] * 100).to_csv(index=False))  # more than one block

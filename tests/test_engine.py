@@ -13,6 +13,7 @@ from lae.engine.loop import advance
 from lae.engine.models import FastLayer, Linear, Mlp
 from lae.engine.stack import Stack
 from lae.geometry import principal_angles
+from lae.metrics import METRICS
 
 LINEAR = "tied,tied_bias,untied,untied_bias"
 OPTIMIZERS = {
@@ -75,14 +76,16 @@ def test_the_engine_follows_a_plain_torch_loop(optimizer):
             assert final(ours)[f"{side}/grassmann"] == pytest.approx(np.linalg.norm(angles), rel=1e-9)
 
 
-def test_the_mlp_follows_a_plain_torch_loop_and_logs_no_angles():
+def test_the_mlp_follows_a_plain_torch_loop_and_logs_angles_only_of_its_fit():
     line = f"{dataset()} epochs=4 batch_size=37 dtype=float64 architecture=mlp architecture.widths=[6]"
     [run], [ours] = planned(line), train(line)
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 2), nn.Linear(2, 6), nn.ReLU(), nn.Linear(6, 8))
     losses = textbook_losses(model.double(), OPTIMIZERS["optimizer=adam"], run)
     np.testing.assert_allclose(ours.history["loss/train"], losses[:, 0], rtol=1e-11)
-    assert set(ours.history) == {"loss/train", "loss/test", "lr"}
+    assert set(ours.history) == {"loss/train", "loss/test", "lr"} | {
+        name for name in METRICS if name.startswith("fit/")
+    }
 
 
 def assert_stack_matches_autograd(shapes, rows, features, dtype, tolerance):

@@ -26,6 +26,7 @@ GRIDS = [
     f"{SMALL} dtype=float32",
     f"{SMALL} split=all,ordered",
     f"{SMALL} schedule=plateau schedule.gain=0.5 schedule.patience=1 split.validation_fraction=0.2 epochs=30",
+    f"{SMALL} objective=vae architecture=untied_bias,mlp",
     "dataset=spectrum epochs=2 dtype=float64",
     "dataset=line,curve optimizer=lbfgs optimizer.iterations=2 epochs=1",
     "k=4 epochs=1 dtype=float64",

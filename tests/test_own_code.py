@@ -133,7 +133,6 @@ def test_the_stored_model_is_the_one_that_trained(store, name):
     [
         ("init._target_=awkward.Noisy", "not one of init's options .* set them in a module"),
         ("init._target_=lae.config.options.Mse", "not one of init's options"),
-        ("optimizer._target_=torch.optim.RMSprop", "not one of optimizer's options"),
         ("preprocess._target_=awkward.Noisy", "not one of preprocess's options"),
         ("objective._target_=lae.config.options.PcaInit", "not one of objective's options"),
         ("schedule=constant schedule._target_=idle.Idle", "needs __call__"),

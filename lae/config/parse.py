@@ -11,6 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from lae.config import GROUPS, built_in_options
 from lae.config import options as o
+from lae.config.options.base import asked_for
 from lae.config.spec import RunSpec, Settings, Values, as_typed
 from lae.errors import LaeError, cause
 from lae.usercode import Sources
@@ -18,6 +19,7 @@ from lae.usercode import Sources
 STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 # The groups that take any callable, with the arguments that the engine passes to it.
 CALLABLE_GROUPS = {"architecture": {"features": 0, "k": 0}, "objective": {}}
+OFFERED = {"features": 0, "k": 0, "image_shape": ()}  # which those get too, if they ask
 # The groups that take a user's frozen dataclass, with what it must have. The others take built-in options alone.
 DATACLASS_GROUPS = {"schedule": ["__call__"], "dataset": ["read"], "split": ["cut", "subset"]}
 
@@ -28,12 +30,18 @@ def parse(config: dict[str, Any], sources: Sources) -> tuple[RunSpec, Settings]:
     settings = {field.name: values.pop(field.name) for field in dataclasses.fields(Settings) if field.name in values}
     options = {group: parse_option(group, values.pop(group, None), sources) for group in GROUPS}
     targets = tuple(str(config[group]["_target_"]) for group in GROUPS)
+    plain = _checked(Values, values)
+    functions = list(plain.metrics)
+    for target in functions:
+        _require_metric(target, sources)
+    if isinstance(options["schedule"], o.StockSchedule):
+        functions += options["schedule"].functions
     spec = RunSpec(
-        **vars(_checked(Values, values)),
+        **vars(plain),
         **options,
         choices=tuple(str(config[group]["name"]) for group in GROUPS),
         targets=targets,
-        modules=sources.modules_of(target for target in targets if not target.startswith("lae.")),
+        modules=sources.modules_of(target for target in (*targets, *functions) if not target.startswith("lae.")),
     )
     spec.check()
     return spec, _checked(Settings, settings)
@@ -57,28 +65,63 @@ def _option(group: str, target: str, arguments: str, sources: Sources | None) ->
     values = json.loads(arguments)
     if target in built_in_targets(group):
         return _checked(pkgutil.resolve_name(target), values, f"{group}.")
-    if group not in (*CALLABLE_GROUPS, *DATACLASS_GROUPS) or target.startswith("lae."):
+    if group not in (*CALLABLE_GROUPS, *DATACLASS_GROUPS, "optimizer") or target.startswith("lae."):
         options = ", ".join(built_in_options(group))
         advice = ". To start from weights of your own, set them in a module of your own" if group == "init" else ""
         raise LaeError(f"{group}._target_={target} is not one of {group}'s options ({options}){advice}")
-    try:
-        factory = (sources or Sources()).load(target)
-    except Exception as error:  # importing runs the user's code
-        raise LaeError(f"{group}._target_={target} cannot be imported: {cause(error)}") from error
+    factory = _load(target, f"{group}._target_={target}", sources or Sources())
+    if group == "optimizer":
+        return _stock_optimizer(target, factory, values)
+    if group == "schedule" and _inherits(factory, "LRScheduler"):
+        return o.StockSchedule(target, arguments)
     if group in CALLABLE_GROUPS:
         try:
-            inspect.signature(factory).bind(**CALLABLE_GROUPS[group], **values)
+            inspect.signature(factory).bind(**asked_for(factory, OFFERED) | CALLABLE_GROUPS[group] | values)
         except TypeError as error:
             passed = ", ".join([*CALLABLE_GROUPS[group], *values])
             raise LaeError(f"{group}._target_={target} is called with ({passed}): {error}") from error
         kind = o.CustomModel if group == "architecture" else o.CustomObjective
         return kind(target, arguments)
     if not dataclasses.is_dataclass(factory) or not isinstance(factory, type) or factory.__hash__ is None:
-        raise LaeError(f"{group}._target_={target} must be a frozen dataclass")
+        also = " or a scheduler of torch.optim" if group == "schedule" else ""
+        raise LaeError(f"{group}._target_={target} must be a frozen dataclass{also}")
     option = _checked(factory, values, f"{group}.")
     if lacking := [name for name in DATACLASS_GROUPS[group] if not hasattr(option, name)]:
         raise LaeError(f"{group}._target_={target} needs {' and '.join(lacking)}")
     return option
+
+
+def _load(target: str, called: str, sources: Sources) -> Any:
+    try:
+        return sources.load(target)
+    except Exception as error:  # importing runs the user's code
+        raise LaeError(f"{called} cannot be imported: {cause(error)}") from error
+
+
+def _inherits(factory: Any, name: str) -> bool:
+    """Whether it is a subclass of the class of this name in `torch.optim`, which need not be imported for that."""
+    bases = getattr(factory, "__mro__", ())
+    return any(base.__name__ == name and base.__module__.startswith("torch.optim") for base in bases)
+
+
+def _stock_optimizer(target: str, factory: Any, values: dict[str, Any]) -> o.StockOptimizer:
+    """Its default rate is filled in, since schedules start from that."""
+    if not _inherits(factory, "Optimizer"):
+        raise LaeError(f"optimizer._target_={target} must be a subclass of torch.optim.Optimizer")
+    default = getattr(inspect.signature(factory).parameters.get("lr"), "default", None)
+    values = {"lr": default} | values
+    if type(values["lr"]) not in (int, float):
+        raise LaeError(f"optimizer._target_={target} needs a number as its lr")
+    return o.StockOptimizer(target, json.dumps(values, sort_keys=True))
+
+
+@functools.lru_cache(maxsize=64)
+def _require_metric(target: str, sources: Sources) -> None:
+    function = _load(target, f"the metric {target}", sources)
+    try:
+        inspect.signature(function).bind("model", "rows", "epoch")
+    except TypeError as error:
+        raise LaeError(f"the metric {target} is called with (model, rows, epoch): {error}") from error
 
 
 def built_in_targets(group: str) -> set[str]:

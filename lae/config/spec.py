@@ -1,6 +1,7 @@
 """A run's whole scientific config, and the settings of a launch, which change no result."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -10,7 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 from lae.config import GROUPS, built_in_options
 from lae.config import options as o
 from lae.config.options.optimizers import ANY_SIZE
-from lae.config.schedules import Schedule
+from lae.config.schedules import Constant, Schedule
 from lae.data.rows import Preprocess, Sizes
 from lae.data.source import Reader
 from lae.data.splits import Split
@@ -48,6 +49,8 @@ class Values:
     dtype: Literal["float32", "float64"]
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
     downstream: bool
+    metrics: tuple[str, ...]
+    save_epochs: tuple[Annotated[int, Field(ge=0, strict=True)], ...]
 
 
 @dataclass(frozen=True)
@@ -82,14 +85,29 @@ class RunSpec(Values):
         return isinstance(self.architecture, o.Custom) or isinstance(self.objective, o.Custom)
 
     @property
+    def is_stock(self) -> bool:
+        """Whether it trains with the classes of `torch.optim`."""
+        return isinstance(self.optimizer, o.StockOptimizer) or isinstance(self.schedule, o.StockSchedule)
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether it is the start of the same run with more epochs."""
+        return type(self.schedule) is Constant
+
+    @property
     def closed_form(self) -> bool:
         """Whether the run takes the hand-derived gradient, which lets it share products with other runs."""
-        return self.architecture.is_linear and self.objective == o.Mse() and self.batch_size is not None
+        is_plain = self.architecture.is_linear and self.objective == o.Mse() and not self.is_stock
+        return is_plain and self.batch_size is not None
+
+    def batches(self, rows: int) -> int:
+        """How many there are in an epoch over so many training rows."""
+        return math.ceil(rows / (self.batch_size or rows))
 
     @property
     def sizes(self) -> Sizes:
         """Data of another size is divided by a power of two."""
-        return self.optimizer.sizes(self) if self.preprocess.rescale else ANY_SIZE
+        return self.optimizer.sizes(self) if self.preprocess.rescale and not self.objective.has_units else ANY_SIZE
 
     @property
     def data_key(self) -> tuple[Reader, Split, Preprocess, Sizes]:
@@ -132,6 +150,8 @@ class RunSpec(Values):
         for option in (self.optimizer, self.objective, self.init):
             if reason := option.conflict(self):
                 raise MismatchError(reason)
+        if max(self.save_epochs, default=0) > self.epochs:
+            raise MismatchError(f"save_epochs={as_typed(self.save_epochs)} goes past epochs={self.epochs}")
 
 
 def _flatten(key: str, value: Any) -> dict[str, Any]:

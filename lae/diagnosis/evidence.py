@@ -66,7 +66,9 @@ class Evidence:
 
     @property
     def optimizer(self) -> str:
-        """adam, sgd or lbfgs. It goes by the settings, since a user's YAML file may give an option any name."""
+        """adam, sgd, lbfgs or stock. It goes by the settings, since a user's YAML file may give an option any name."""
+        if self.is_users("optimizer"):
+            return "stock"
         if "optimizer.iterations" in self.params:
             return "lbfgs"
         return "adam" if "optimizer.betas" in self.params else "sgd"
@@ -81,7 +83,7 @@ class Evidence:
 
     def number(self, param: str) -> float:
         """A setting's value, or 0 if the run has no such setting."""
-        return float(self.params.get(param, 0))
+        return float(self.params.get(param, "0").replace("null", "0"))
 
     @cached_property
     def eigenvalues(self) -> np.ndarray:

@@ -74,6 +74,8 @@ def _judge_subspace(run: Evidence, limit: float) -> Verdict:
         nearest = min(gapped, key=lambda other: abs(other - k))
         cause = f"had no single subspace to find, because eigenvalues {k} and {k + 1} are equal"
         return Verdict("undefined", cause, Remedy(f"k={nearest}"))
+    if collapse := _collapse(run):
+        return Verdict("elsewhere", *collapse, badness=angle)
     if angle < limit:
         return Verdict("learnt", f"came within {angle:.3g}° of PCA's subspace", badness=angle)
 
@@ -84,6 +86,17 @@ def _judge_subspace(run: Evidence, limit: float) -> Verdict:
         cause = f"levelled off at {angle:.3g}°, held there by a rate of {run.rates[-1]:.3g} {batches}"
         return Verdict("noisy", cause, train_longer(run, limit, is_noisy=True), angle)
     return Verdict("slow", _what_is_missing(run), train_longer(run, limit, is_noisy=False), angle)
+
+
+def _collapse(run: Evidence) -> tuple[str, Remedy] | None:
+    """The cause and the remedy, if a linear VAE's optimum has fewer than k units."""
+    beta = run.number("objective.beta")
+    temperature = beta * run.metrics.get(metrics.NOISE, 0)
+    collapsing = (run.eigenvalues[: run.k] <= temperature).sum()
+    if not collapsing:
+        return None
+    cause = f"has an optimum with {collapsing} of its {run.k} units collapsed: their eigenvalues are at most βσ² = "
+    return f"{cause}{temperature:.3g}", Remedy(f"objective.noise={run.eigenvalues[run.k - 1] / beta / 2:.2g}")
 
 
 def _other_optimum(run: Evidence, limit: float) -> tuple[str, Remedy] | None:

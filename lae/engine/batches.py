@@ -13,6 +13,8 @@ from lae.data.dataset import Dataset, Moments
 from lae.data.rows import Rows
 from lae.data.source import IN_MEMORY_BYTES, spans
 
+MOST_SHOWN = 20_000
+
 
 @dataclass(frozen=True)
 class Covariance:
@@ -64,6 +66,13 @@ class Tensors:
         if held is None:
             return (self._take("train", which.numpy(), self.dtype) for which in order.split(size))
         return (held.index_select(0, which) for which in order.to(self.device).split(size))
+
+    @cached_property
+    def shown(self) -> Tensor:
+        """The rows for a user's metrics: the test rows, or with none the training rows. Of many, an even sample."""
+        rows = self.data.shown
+        most = min(MOST_SHOWN, max(1, IN_MEMORY_BYTES // (8 * rows.features)))
+        return torch.from_numpy(rows.sample(most).take(dtype=self.dtype)).to(self.device)
 
     def full_batch(self) -> Tensor:
         """A copy of all the training rows in one piece, for code whose loss may be no mean over rows."""

@@ -97,12 +97,14 @@ def load(model: Autoencoder, weights: dict[str, torch.Tensor], owner: object, ke
     model.load_state_dict(weights)
 
 
-def rebuild(architecture: o.Architecture, features: int, k: int, seed: int, dtype: str, arrays: Arrays) -> Autoencoder:
+def rebuild(architecture: o.Architecture, k: int, seed: int, dtype: str, arrays: Arrays) -> Autoencoder:
     """A stored model on the CPU, in eval mode. It is in float64, unless its code works in its own `dtype` alone."""
+    features = len(arrays["offset"])
+    image_shape = tuple(map(int, arrays["image_shape"]))
 
     def build() -> Autoencoder:
         with seeded(seed):
-            model = models.construct(architecture, features, k, dtype).eval()
+            model = models.construct(architecture, features, k, image_shape, dtype).eval()
         weights = {name: torch.tensor(array) for name, array in section(arrays, "weights/").items()}
         load(model, weights, model, section(arrays, "attributes/"), "cpu")
         return model

@@ -5,12 +5,10 @@ So a worker holds nothing that matters: checkpoints, live progress and retries a
 
 import math
 import time
-import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from pathlib import Path
-from typing import Any, cast
+from functools import lru_cache, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -23,8 +21,9 @@ from lae.engine.learner import Learner, UnreadableStateError
 from lae.engine.preconditioner import Variables
 from lae.engine.randomness import seed_all
 from lae.engine.stack import Stack
-from lae.engine.updates import FirstOrder, Lbfgs
-from lae.errors import LaeError, cause
+from lae.engine.stock import Stock
+from lae.engine.updates import FirstOrder, Gradient, Lbfgs
+from lae.errors import located
 
 _tensors = lru_cache(maxsize=1)(Tensors)
 
@@ -46,7 +45,7 @@ def advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: fl
             return [advance(data, [run], seconds / len(runs))[0] for run in runs]
         if isinstance(error, UnreadableStateError):
             return advance(data, [(spec, Progress())], seconds)
-        return [replace(progress, status="failed", error=_explain(error))]
+        return [replace(progress, status="failed", error=located(error))]
 
 
 def train(learners: list[Learner], deadline: float = math.inf) -> None:
@@ -67,32 +66,30 @@ def _train_epoch(learners: list[Learner], stack: Stack | None) -> bool:
     lead = learners[0]
     spec = lead.spec
     epoch = lead.epoch + 1
+    rates = [learner.begin_epoch() for learner in learners]
     if stack is None:
         lead.model.train()
-    if spec.is_custom:  # for dropout and the like
         [seed] = np.random.SeedSequence([spec.shuffle_seed, epoch, 1]).generate_state(1)
-        seed_all(int(seed), spec.device)
+        seed_all(int(seed), spec.device)  # for dropout and the like
 
     if isinstance(lead.optimizer, Lbfgs):
         is_ours = spec.architecture.is_linear and not spec.is_custom
         changed = Variables(lead.model, lead.tensors.data, lead.snapshot.errors["train"]) if is_ours else None
         return lead.optimizer.minimise(lead.full_gradient, changed)
     if spec.batch_size is None:
-        lead.optimizer.step(lead.full_gradient().tensors, lead.rate(epoch))
+        _step(lead, lead.full_gradient)
         return False
-    optimizers = [cast(FirstOrder, learner.optimizer) for learner in learners]
-    rates = [learner.rate(epoch) for learner in learners]
     for x in lead.tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch):
-        gradients: Sequence[list[Any]] = stack.gradients(x) if stack else [lead.gradient([(1.0, x)]).tensors]
-        for optimizer, gradient, rate in zip(optimizers, gradients, rates, strict=True):
-            optimizer.step(gradient, rate)
+        if stack is None:
+            _step(lead, partial(lead.gradient, [(1.0, x)]))
+            continue
+        for learner, gradient, rate in zip(learners, stack.gradients(x), rates, strict=True):
+            cast(FirstOrder, learner.optimizer).step(gradient, rate)
     return False
 
 
-def _explain(error: Exception) -> str:
-    """One line, with the innermost place that is not a library's."""
-    if isinstance(error, LaeError):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = next((frame for frame in reversed(frames) if "site-packages" not in frame.filename), frames[-1])
-    return f"{type(error).__name__}: {cause(error)} ({Path(frame.filename).name}, line {frame.lineno})"
+def _step(learner: Learner, gradient: Callable[[], Gradient]) -> None:
+    if isinstance(learner.optimizer, Stock):
+        learner.optimizer.step(gradient)
+    else:
+        cast(FirstOrder, learner.optimizer).step(gradient().tensors, learner.rate)

@@ -3,14 +3,13 @@
 E is the encoder (k, d), D the decoder (d, k), z a row's code, and t the row less the output bias.
 """
 
-import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lae.config.options import CustomObjective, Mse, Objective
+from lae.config.options import Mse, Objective
 from lae.engine.batches import Batch, Covariance
 from lae.engine.models import Autoencoder, Linear
 from lae.engine.products import matmul
@@ -81,9 +80,10 @@ def mean_square(reconstruction: Tensor, rows: Tensor) -> Tensor:
 
 
 def loss_function(objective: Objective, eigenvalue: float) -> Loss:
-    """From a model and a batch to a scalar, on the scale of `mean_square`. `eigenvalue` is the data's k-th."""
-    if isinstance(objective, CustomObjective):
-        return pkgutil.resolve_name(objective.target)(**objective.arguments)
+    """A built-in objective, from a model and a batch to a scalar on the scale of `mean_square`.
+
+    `eigenvalue` is the data's k-th.
+    """
 
     def loss(model: Autoencoder, batch: Batch) -> Tensor:
         if isinstance(objective, Mse) and isinstance(batch, Tensor):  # the one case that needs no linear model

@@ -1,7 +1,6 @@
 """Autoencoders: modules with `encode` and `decode`, and with `matrices` if they have a subspace."""
 
 import itertools
-import pkgutil
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,9 @@ class Mlp(_BuiltIn):
         self.decode = layers(k, *reversed(widths), features)
 
 
-def construct(architecture: o.Architecture, features: int, k: int, dtype: str, fast: bool = False) -> Autoencoder:
+def construct(
+    architecture: o.Architecture, features: int, k: int, image_shape: tuple[int, ...], dtype: str, fast: bool = False
+) -> Autoencoder:
     """A new model on the CPU. `fast` is for runs that have none of a user's code."""
     model: nn.Module
     if isinstance(architecture, o.Linear):
@@ -98,13 +99,17 @@ def construct(architecture: o.Architecture, features: int, k: int, dtype: str, f
         model = Mlp(features, k, architecture.widths, architecture.activation, FastLayer if fast else nn.Linear)
     else:
         assert isinstance(architecture, o.CustomModel)
-        model = _users_model(architecture, features, k)
-    # Unlike `to`, these leave complex parameters complex.
-    return model.double() if dtype == "float64" else model.float()
+        model = _users_model(architecture, features, k, image_shape)
+    return in_dtype(model, dtype)
 
 
-def _users_model(architecture: o.CustomModel, features: int, k: int) -> nn.Module:
-    model = pkgutil.resolve_name(architecture.target)(features=features, k=k, **architecture.arguments)
+def in_dtype(module: nn.Module, dtype: str) -> nn.Module:
+    """Unlike `to`, this leaves complex parameters complex."""
+    return module.double() if dtype == "float64" else module.float()
+
+
+def _users_model(architecture: o.CustomModel, features: int, k: int, image_shape: tuple[int, ...]) -> nn.Module:
+    model = architecture.make({"features": features, "k": k}, {"image_shape": image_shape})
     if not (isinstance(model, nn.Module) and hasattr(model, "encode") and hasattr(model, "decode")):
         raise LaeError(f"{architecture.target} must give a torch.nn.Module that has encode(x) and decode(code)")
     if not any(parameter.requires_grad for parameter in model.parameters()):

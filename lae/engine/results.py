@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from lae import axes
 from lae.checkpoint import DIAGNOSTICS, MODEL, PICTURE, Arrays, to_npz
@@ -15,16 +16,9 @@ from lae.engine.snapshot import Snapshot
 
 def conclude(run: Snapshot) -> tuple[dict[str, float], dict[str, bytes]]:
     """The metrics that are measured once, and the run's files by name."""
-    spec = run.spec
     data = run.data
-    model, arrays = as_stored(run)
-    arrays["signature"] = signature(model, data.train.features)
-    arrays["leak"] = np.array(data.leak)
-    codec = _with_code_moments(model, run)
-    pca = baselines.pca_codec(data, spec.k)
-    arrays |= _describe_data(run)
-    arrays |= _describe_codec("model", codec, baselines.held_out_scores(codec, data))
-    arrays |= _describe_codec("pca", pca, baselines.pca_scores(data, spec.k))
+    codec, arrays = stored_model(run, run.model)
+    pca = baselines.pca_codec(data, run.spec.k)
     diagnostics = _diagnostics(run, codec) | scatter.points(data, {"model": codec, "pca": pca})
     files = {
         MODEL: to_npz(arrays),
@@ -35,12 +29,26 @@ def conclude(run: Snapshot) -> tuple[dict[str, float], dict[str, bytes]]:
     return run.measure(each_epoch=False), files
 
 
-def as_stored(run: Snapshot) -> tuple[Autoencoder, Arrays]:
+def stored_model(run: Snapshot, model: Autoencoder) -> tuple[Codec, Arrays]:
+    """The content of a model's file, and the codec that it gives. `model` is the run's, or a copy."""
+    data = run.data
+    k = run.spec.k
+    loaded, arrays = as_stored(run, model)
+    arrays["signature"] = signature(loaded, data.train.features)
+    arrays["leak"] = np.array(data.leak)
+    codec = _with_code_moments(loaded, run)
+    arrays |= _describe_codec("model", codec, baselines.held_out_scores(codec, data))
+    arrays |= _describe_codec("pca", baselines.pca_codec(data, k), baselines.pca_scores(data, k))
+    if isinstance(run.loss, nn.Module):
+        arrays |= {f"objective/{name}": weight.detach().cpu().numpy() for name, weight in run.loss.named_parameters()}
+    return codec, arrays
+
+
+def as_stored(run: Snapshot, model: Autoencoder) -> tuple[Autoencoder, Arrays]:
     """The model as it will be loaded again, and the arrays that it is loaded from."""
     spec = run.spec
-    features = run.data.train.features
-    arrays = to_arrays(run.model, spec.architecture, features, spec.device)
-    return rebuild(spec.architecture, features, spec.k, spec.init_seed, spec.dtype, arrays), arrays
+    arrays = to_arrays(model, spec.architecture, run.data.train.features, spec.device) | _describe_data(run)
+    return rebuild(spec.architecture, spec.k, spec.init_seed, spec.dtype, arrays), arrays
 
 
 def _with_code_moments(model: Autoencoder, run: Snapshot) -> Codec:

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from lae import axes, metrics
+from lae.config import options as o
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
-from lae.engine import baselines
+from lae.engine import baselines, variational
 from lae.engine.batches import Tensors
-from lae.engine.losses import mean_square, terms
+from lae.engine.linear_fit import Fit, Sums
+from lae.engine.losses import Loss, mean_square, terms
 from lae.engine.models import Autoencoder
 from lae.geometry import angles_between_bases, orthonormal_basis, principal_angles
 
@@ -34,14 +36,16 @@ class Snapshot:
         From rows (n, features) to codes (n, k). Only the metrics that are measured once have it.
     """
 
-    def __init__(self, spec: RunSpec, model: Autoencoder, tensors: Tensors, reference: np.ndarray) -> None:
+    def __init__(self, spec: RunSpec, model: Autoencoder, loss: Loss, tensors: Tensors, reference: np.ndarray) -> None:
         self.spec: RunSpec = spec
         self.model = model
+        self.loss = loss
         self.data: Dataset = tensors.data
         self.reference: np.ndarray = reference
         self.has_subspace = hasattr(model, "matrices")
         self.encode: Callable[[np.ndarray], np.ndarray] | None = None
         self._tensors = tensors
+        self._sums = Sums()
 
     @torch.no_grad()
     def measure(self, each_epoch: bool) -> dict[str, Any]:
@@ -72,9 +76,54 @@ class Snapshot:
                 total += share * terms(self.model, batch).error().item()
             else:
                 assert isinstance(batch, torch.Tensor)
-                reconstruction = self.model.decode(self.model.encode(batch.clone()))  # a module may work in place
+                may_work_in_place = self.spec.is_custom
+                codes = self.model.encode(batch.clone() if may_work_in_place else batch)
+                reconstruction = self.model.decode(codes.clone())
                 total += share * mean_square(reconstruction, batch).item() * self.data.train.features
+                if part == "train":
+                    self._sums.add(codes, reconstruction)
         return self.data.per_feature(total) if np.isfinite(total) else np.inf
+
+    @cached_property
+    def fit(self) -> Fit | None:
+        """The best linear map from the training rows' codes to their reconstructions, unless the model is that."""
+        if self.spec.architecture.is_linear or not np.isfinite(self.errors["train"]):  # which fills in the sums
+            return None
+        return self._sums.fit()
+
+    @cached_property
+    def fit_angles(self) -> np.ndarray | None:
+        """(k,), between that map's subspace and PCA's."""
+        if self.fit is None:
+            return None
+        directions = self.fit.directions
+        basis = orthonormal_basis(directions) if directions.size else directions
+        return angles_between_bases(self.reference, basis, self.spec.k)
+
+    @cached_property
+    def objective(self) -> o.Objective:
+        """With what follows from the data filled in."""
+        return self.spec.objective.for_data(self.data.pca.eigenvalues, self.data.train.features, self.spec.k)
+
+    @property
+    def objective_value(self) -> float | None:
+        """On all the training rows, for a built-in one on a linear model. That of `mse` is the training error."""
+        if not self.spec.architecture.is_linear or isinstance(self.objective, o.Mse | o.Custom):
+            return None
+        shares = self._tensors.whole("train", quadratic=True)
+        return sum(share * self.loss(self.model, batch).item() for share, batch in shares) * self.data.unit**2
+
+    @cached_property
+    def bound(self) -> variational.Bound | None:
+        """Under objective=vae."""
+        if not isinstance(self.objective, o.Vae):
+            return None
+        return variational.bound(self.objective, self.model, self.loss, self._tensors)
+
+    @property
+    def noise(self) -> float | None:
+        """σ², under objective=vae."""
+        return self.objective.noise if isinstance(self.objective, o.Vae) else None
 
     @cached_property
     def _units(self) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from lae.engine.preconditioner import Variables
 class Gradient(NamedTuple):
     """An objective's value, and its derivative for each parameter. One that took no part has None."""
 
-    value: float
+    value: Tensor
     tensors: list[Tensor | None]
 
 
@@ -152,8 +152,8 @@ class Lbfgs:
             loss, gradients = gradient()
             for variable, slope in zip(variables, gradients, strict=True):
                 variable.grad = None if slope is None else slope.contiguous().mul_(scale)
-            losses.append(loss)
-            return loss * scale
+            losses.append(loss.item())
+            return losses[-1] * scale
 
         optimizer.step(closure)
         return losses

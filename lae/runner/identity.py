@@ -23,13 +23,18 @@ def digest(value: Any) -> str:
 def identify(spec: RunSpec, data: str) -> dict[str, str]:
     """The run's tags. Runs that differ in their seeds alone share a configuration."""
     code = digest([RESULTS_VERSION, {name: module.digest for name, module in spec.modules.items()}])[:16]
-    configuration = digest([_settings_that_count(spec), data, code])
-    identity = digest([configuration, spec.init_seed, spec.shuffle_seed])
-    return {names.IDENTITY: identity, names.CONFIGURATION: configuration, names.DATA: data, names.CODE: code}
+    settings = _settings_that_count(spec)
+    seeds = spec.init_seed, spec.shuffle_seed
+    configuration = digest([settings, data, code])
+    identity = digest([configuration, *seeds])
+    tags = {names.IDENTITY: identity, names.CONFIGURATION: configuration, names.DATA: data, names.CODE: code}
+    if spec.can_go_on:
+        tags[names.LINEAGE] = digest([settings | {"epochs": None}, data, code, *seeds])
+    return tags
 
 
 def _settings_that_count(spec: RunSpec) -> dict[str, Any]:
-    config = {key: value for key, value in spec.as_config().items() if key not in SEEDS}
+    config = {key: value for key, value in spec.as_config().items() if key not in SEEDS and value != ()}
     config["device"] = spec.device_kind
     for group in GROUPS:
         option = getattr(spec, group)

@@ -37,7 +37,7 @@ def epoch_cost(run: Run) -> float:
     """Roughly the multiplications. Only the ratios matter."""
     spec = run.spec
     n, d = run.recipe.train_rows, run.recipe.features
-    batches = math.ceil(n / (spec.batch_size or n))
+    batches = spec.batches(n)
     rows = min(n, spec.batch_size or n)
     if spec.batch_size is None and spec.architecture.is_linear:  # it trains on the covariance
         rows = min(n, d)

@@ -126,6 +126,10 @@ def _check(spec: RunSpec, data: Dataset) -> None:
     if spec.downstream:
         _check_downstream(data)
     rate = spec.optimizer.first_rate(spec, data)
+    if spec.is_stock:
+        from lae.engine.stock import rehearse  # which imports PyTorch
+
+        rehearse(spec, rate, spec.batches(len(data.train)))
     if isinstance(spec.schedule, Cosine) and spec.schedule.min_lr > rate:
         raise LaeError(
             f"optimizer.lr={rate:g} is below schedule.min_lr={spec.schedule.min_lr}, so the rate would rise: "

@@ -28,7 +28,7 @@ from lae.tracking.location import Location
 
 if TYPE_CHECKING:
     from lae.tracking.recorder import Recorder
-    from lae.tracking.store import StoredRun
+    from lae.tracking.store import Store, StoredRun
 
 
 class Runner:
@@ -121,7 +121,7 @@ class Runner:
         self._by_identity |= {run.planned.identity: run for run in new}
         self._submitted.append(new)
         if is_first and self.location.is_new:  # nothing can be reused, so training need not wait for MLflow to start
-            self._queue(new, done=[])
+            self._queue(new)
         return [self._by_identity[run.planned.identity] for run in planned]
 
     def events(self) -> Iterator[Event]:
@@ -199,40 +199,51 @@ class Runner:
         from lae.tracking.earlier import find_earlier
         from lae.tracking.store import NoStoreError, Store
 
-        earlier = {}
         with contextlib.suppress(NoStoreError):
             store = Store(self.location, read_only=True)
             if experiment_id := store.experiment(self.settings.tracking.experiment):
                 earlier = find_earlier(store, experiment_id, [run.planned for run in runs], self._checkpoints.rerun)
-        settled = self._settled(runs, earlier)
-        self._queue([run for run in runs if run not in settled], list(settled))
+                self._queue_the_rest(runs, earlier, store, experiment_id)
+                return
+        self._queue(runs)
 
     def _take_on(self, runs: list[Run]) -> None:
         """Reuse what the store has of these runs, and queue the rest."""
-        assert self._recorder
+        recorder = self._recorder
+        assert recorder
         runs = [run for run in runs if run not in self.outcomes]
         has_head_start = not self._started.isdisjoint(runs)
-        earlier = self._recorder.claim([run.planned for run in runs], reuse=not has_head_start)
-        if has_head_start:
-            return
-        settled = self._settled(runs, earlier)
-        self._queue([run for run in runs if run not in settled], list(settled))
-        self._reusable.extend(settled.items())
+        earlier = recorder.claim([run.planned for run in runs], reuse=not has_head_start)
+        if not has_head_start:
+            self._reusable.extend(self._queue_the_rest(runs, earlier, recorder.store, recorder.experiment_id).items())
 
-    def _settled(self, runs: list[Run], earlier: Mapping[str, "StoredRun"]) -> dict[Run, "StoredRun"]:
-        """The runs that need no training."""
+    def _queue_the_rest(
+        self, runs: list[Run], earlier: Mapping[str, "StoredRun"], store: "Store", experiment_id: str
+    ) -> dict[Run, "StoredRun"]:
+        """Queue the runs that need training, and return the others."""
+        from lae.tracking.earlier import find_starts
+
         if damaged := [stored for stored in earlier.values() if stored.damage]:
             example = f"{damaged[0].name}: {damaged[0].damage}"
             self._note(f"Training {counted(len(damaged), 'damaged run')} again, such as {example}.")
         pairs = ((run, earlier.get(run.planned.identity)) for run in runs)
-        return {run: stored for run, stored in pairs if stored and stored.is_settled}
+        settled = {run: stored for run, stored in pairs if stored and stored.is_settled}
+        rest = [run for run in runs if run not in settled]
+        starts = {} if self.settings.rerun else find_starts(store, experiment_id, [run.planned for run in rest])
+        if starts:
+            self._note(f"Going on from the end of {counted(len(starts), 'shorter run')}.")
+        self._queue(rest, list(settled), starts)
+        return settled
 
-    def _queue(self, runs: list[Run], done: list[Run]) -> None:
-        pending = [Member(run, self._checkpoint(run)) for run in runs]
+    def _queue(self, runs: list[Run], done: Sequence[Run] = (), starts: Mapping[str, Progress] = {}) -> None:
+        pending = []
+        for run in runs:
+            places = self._checkpoint(run), starts.get(run.planned.identity, Progress())
+            pending.append(Member(run, max(places, key=lambda progress: progress.epoch)))
         unfinished = [member for member in pending if member.progress.status == "unfinished"]
         packs = packing.pack(unfinished, self._pool.lanes)
         self._started.update(runs)
-        self._events.append(Queued(done, pending, packs))
+        self._events.append(Queued(list(done), pending, packs))
         if not self.settings.dry_run:
             self._unrecorded.extend(member for member in pending if member.progress.status != "unfinished")
             self._dispatcher.add(packs, self._pool.more_workers(packs))

@@ -11,6 +11,7 @@ FORMAT = "lae.format"
 KIND = "lae.kind"  # sweep, run or summary
 IDENTITY = "lae.identity"
 CONFIGURATION = "lae.configuration"
+LINEAGE = "lae.lineage"
 DATA = "lae.data"
 CODE = "lae.code"
 OWNER = "lae.owner"
@@ -39,6 +40,7 @@ CONFIG = "config.yaml"
 HISTORY = checkpoint.HISTORY
 MODEL, DIAGNOSTICS, PICTURE = checkpoint.MODEL, checkpoint.DIAGNOSTICS, checkpoint.PICTURE
 RUN_FILES = (CONFIG, HISTORY, MODEL, DIAGNOSTICS, PICTURE)  # of a finished run
+STATE = checkpoint.STATE
 PLANS = "plans"
 
 

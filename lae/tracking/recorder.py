@@ -207,6 +207,7 @@ def _new_points(progress: Progress, logged: dict[str, set[int]]) -> list[Point]:
     points = []
     for key, values in curves.items():
         steps = logged.setdefault(key, set())
-        points += [(key, value, step) for step, value in enumerate(values) if step not in steps]
+        new = [(key, value, step) for step, value in enumerate(values) if step not in steps]
+        points += [point for point in new if not math.isnan(point[1]) or point[2] > progress.epoch]
         steps.update(range(len(values)))
     return points + [(key, value, progress.epoch) for key, value in progress.metrics.items() if key not in logged]

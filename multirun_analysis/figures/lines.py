@@ -109,7 +109,8 @@ def bands(
         family_floors = _distinct_floors(floors, names, ROUNDING * highest)
         for floor in family_floors:
             axes.axhline(floor, **style.FLOOR, label=style.floor_label(metric))
-        if log and drawn and min(line["centre"].max() for line in drawn.values()) > 0:
+        centres = [line["centre"] for line in drawn.values()]
+        if log and drawn and all(centre.max() > 0 and centre.min() >= 0 for centre in centres):
             if metric in (TRAIN_ERROR, TEST_ERROR):
                 _zoom_past_the_start(axes, list(drawn.values()), family_floors)
             style.logarithmic(axes)

@@ -66,7 +66,7 @@ class Mlp(Architecture):
 
 @dataclass(frozen=True)
 class CustomModel(Custom, Architecture):
-    """A user's module, made as `target(features=..., k=..., **arguments)`."""
+    """A user's module, made as `target(features=..., k=..., **arguments)`. It may ask for `image_shape`."""
 
 
 def _curvature_of_hidden_layer(width: int, moment: float, features: int, k: int) -> float:

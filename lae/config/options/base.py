@@ -1,6 +1,9 @@
 """What the options have in common."""
 
+import inspect
 import json
+import pkgutil
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -27,3 +30,18 @@ class Custom(Option):
     @property
     def arguments(self) -> dict[str, Any]:
         return json.loads(self.arguments_json)
+
+    def make(self, always: Mapping[str, Any], offered: Mapping[str, Any]) -> Any:
+        """Call it with its arguments, with those that it `always` gets, and with what it asks for of the `offered`."""
+        factory = pkgutil.resolve_name(self.target)
+        return factory(**{**asked_for(factory, offered), **always, **self.arguments})
+
+
+def asked_for(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """What a function names among its parameters. A `k` or `features` that has a default is a setting of its own."""
+    parameters = inspect.signature(function).parameters
+    return {
+        name: value
+        for name, value in offered.items()
+        if name in parameters and (name not in ("k", "features") or parameters[name].default is inspect.Parameter.empty)
+    }

@@ -4,11 +4,14 @@ E is the encoder (k, d), D the decoder (d, k), z a row's code, and R the squared
 To add one, subclass `Objective` with its `value`, and name the class in a file in conf/objective/.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
 
+import numpy as np
 from pydantic import PositiveFloat
 
+from lae.config.options.architectures import Linear as LinearArchitecture
+from lae.config.options.architectures import Mlp
 from lae.config.options.base import Custom, Option
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ class Objective(Option):
 
     suits_any_model: ClassVar[bool] = False  # if not, it is for the four linear architectures
     is_a_loss: ClassVar[bool] = True  # if not, it gives a gradient, but no value that a line search could follow
+    has_units: ClassVar[bool] = False  # whether its settings are in the data's units, which must then stay as they are
 
     def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
         """On the scale of R; the engine divides it by d.
@@ -32,6 +36,14 @@ class Objective(Option):
         `terms` are those of a batch, and `eigenvalue` is the data's k-th, by which to scale a penalty.
         """
         raise NotImplementedError
+
+    def for_data(self, eigenvalues: np.ndarray, features: int, k: int) -> Self:
+        """A copy with the settings filled in that were left to follow from the data."""
+        return self
+
+    def draws_noise(self, spec: "RunSpec") -> bool:
+        """Whether it is known to give another value at each call."""
+        return False
 
     def uniform_penalty(self, eigenvalue: float) -> float | None:
         """λ, if the objective is R + λ(‖E‖² + ‖D‖²)."""
@@ -115,6 +127,43 @@ class Rotation(Objective):
         # Because A is skew, this is 0, and only its gradient counts.
         turn = sum((skew @ weight.detach() * weight).sum() for weight in (model.encoder, model.decoder_rows))
         return terms.error() - turn + _imbalance(model, eigenvalue)
+
+
+@dataclass(frozen=True)
+class Vae(Objective):
+    """The negative ELBO of a variational autoencoder whose decoder has the variance σ² = `noise`, times 2σ².
+
+    For a linear model (Lucas et al., 2019), unit i's best posterior variance is 1 / (1 + ‖Dᵢ‖² / βσ²) for every row.
+    With that put in, and less a constant, this is R + βσ² Σ (zᵢ² + ln(1 + ‖Dᵢ‖² / βσ²)).
+    """
+
+    noise: PositiveFloat | None
+    beta: PositiveFloat
+    has_units: ClassVar[bool] = True
+
+    @property
+    def temperature(self) -> float:
+        """βσ². In a linear model, a unit collapses unless its eigenvalue is larger."""
+        assert self.noise
+        return self.beta * self.noise
+
+    def for_data(self, eigenvalues: np.ndarray, features: int, k: int) -> Self:
+        """With no `noise`, it takes probabilistic PCA's likeliest: the mean of the eigenvalues after the k-th."""
+        likeliest = eigenvalues[k:].sum() / (features - k) if k < len(eigenvalues) else eigenvalues[-1] / 2
+        return replace(self, noise=self.noise or float(likeliest))
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        penalties = terms.codes.diagonal() + (terms.gram.diagonal() / self.temperature).log1p()
+        return terms.error() + self.temperature * penalties.sum()
+
+    def draws_noise(self, spec: "RunSpec") -> bool:
+        return not spec.architecture.is_linear
+
+    def conflict(self, spec: "RunSpec") -> str | None:
+        model = spec.architecture
+        if isinstance(model, Mlp) or (isinstance(model, LinearArchitecture) and not model.tied):
+            return None
+        return f"a VAE takes architecture=untied, untied_bias or mlp, not {spec.choice('architecture')}"
 
 
 @dataclass(frozen=True)

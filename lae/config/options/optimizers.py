@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from lae.config.options.base import Option
+from lae.config.options.base import Custom, Option
 from lae.config.schedules import Constant
 from lae.data.dataset import Dataset
 from lae.data.rows import Sizes
@@ -117,6 +117,17 @@ def _largest_moment(data: Dataset, batch_size: int | None) -> float:
 
 
 @dataclass(frozen=True)
+class StockOptimizer(Custom, Optimizer):
+    """Any subclass of `torch.optim.Optimizer`, made as `target(parameters, **arguments)`."""
+
+    def first_rate(self, spec: "RunSpec", data: Dataset) -> float:
+        return self.arguments["lr"]
+
+    def sizes(self, spec: "RunSpec") -> Sizes:
+        return ANY_SIZE  # a divisor might change what its settings mean
+
+
+@dataclass(frozen=True)
 class Lbfgs(Optimizer):
     """As `torch.optim.LBFGS` with a strong Wolfe line search, on the full batch."""
 
@@ -142,6 +153,8 @@ class Lbfgs(Optimizer):
             return f"{spec.chosen('schedule')}: L-BFGS chooses its own step sizes, and takes schedule=constant"
         if spec.dtype != "float64":
             return f"dtype={spec.dtype}: L-BFGS stalls unless dtype=float64"
+        if spec.objective.draws_noise(spec):
+            return f"{spec.chosen('objective')} draws noise for this model, so L-BFGS has no line to search: use adam"
         if not spec.objective.is_a_loss:
             return (
                 f"{spec.chosen('objective')} is the gradient of no loss, so L-BFGS has no line to search: "

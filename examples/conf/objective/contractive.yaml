@@ -1,0 +1,2 @@
+_target_: my_models.contractive
+strength: 1.0e-4

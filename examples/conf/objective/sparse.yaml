@@ -1,0 +1,2 @@
+_target_: my_models.sparse
+strength: 0.01

@@ -1,0 +1,2 @@
+_target_: torch.optim.lr_scheduler.OneCycleLR
+max_lr: 3.0e-3
