@@ -9,6 +9,7 @@ defaults:
   - dataset: mnist
   - preprocess: center
   - optimizer: adam
+  - search: null
   - experiment: null
   - override hydra/sweeper: lae
   - override hydra/job_logging: none

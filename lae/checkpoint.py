@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-Status = Literal["unfinished", "finished", "diverged", "failed"]
+Status = Literal["unfinished", "finished", "diverged", "failed", "pruned"]
 Arrays = dict[str, np.ndarray]
 MODEL, DIAGNOSTICS, PICTURE = "model.npz", "diagnostics.npz", "reconstructions.png"  # a finished run's files
 HISTORY = "history.npz"  # which any run that has ended has too

@@ -28,17 +28,17 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from lae.config import CONFIG_DIR, GROUPS
 from lae.config.converging import until_converged
-from lae.config.parse import parse
+from lae.config.parse import SETTINGS, parse, parse_settings
 from lae.config.spec import MismatchError, RunSpec, Settings, as_typed
 from lae.errors import LaeError, cause
 from lae.overrides import LOG_SPACING, PAIRING, expand_geomspace
 from lae.passwords import without_passwords
+from lae.space import Axes, Interval, Space, spaces
 from lae.typos import explained
 from lae.usercode import Sources
 
 MAX_RUNS = 20_000
 NO_PART_OF_A_NAME = ("tracking", "compute", "rerun", "fail_fast", "dry_run", "hydra.job.env_set")
-Axes = dict[str, list[str]]  # each key, with an override for each of its values
 
 
 class Job(NamedTuple):
@@ -56,6 +56,7 @@ class Request:
     settings: Settings
     name: str
     command: str  # that repeats it
+    spaces: Sequence[Space] = ()  # of a search, which has no `specs`
 
 
 def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), sources: Sources | None = None) -> Request:
@@ -87,26 +88,20 @@ def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), sources:
     overrides = [expand_geomspace(override) for override in overrides]
     with explained():
         master = loader.load_configuration("config", overrides, RunMode.MULTIRUN)
-        grid = Grid(loader, master, sources)
-        return request(grid.resolve_all(grid.jobs(overrides)), master.hydra, overrides, multirun=True)
+        return Grid(loader, master, sources).request(overrides)
 
 
 def resolve(config: DictConfig, hydra: Any, sources: Sources | None = None) -> Job:
     """One composed config, checked. `hydra` is its node of that name."""
     sources = sources or Sources()
-    try:
-        plain = {str(key): _plain(config[key]) for key in config if key not in ("hydra", "cases")}
-    except MissingMandatoryValue as error:
-        raise LaeError(f"{error.full_key} needs a value") from None
-    except OmegaConfBaseException as error:
-        raise LaeError(f"{error.full_key}: {cause(error)}") from None
+    plain = _plain_config(config, [key for key in config if key not in ("hydra", "cases")])
     for group in GROUPS:
         if isinstance(plain.get(group), dict):
             plain[group]["name"] = hydra.runtime.choices.get(group)
     spec, settings = parse(plain, sources)
     typed = tuple(line.partition("=")[0].lstrip("+~") for line in hydra.overrides.task)
     spec = replace(spec, typed=typed, preset=hydra.runtime.choices.get("experiment"))
-    return Job(until_converged(spec, {*typed, *_set_in_files(hydra)}, sources), settings)
+    return Job(until_converged(spec, {*typed, *_set_in_files(hydra)}), settings)
 
 
 def _set_in_files(hydra: Any) -> set[str]:
@@ -136,6 +131,15 @@ def _keys_in(path: Path) -> set[str]:
     return _read_keys(path, path.stat().st_mtime_ns) if path.is_file() else set()
 
 
+def _plain_config(config: DictConfig, keys: Sequence[Any]) -> dict[str, Any]:
+    try:
+        return {str(key): _plain(config[key]) for key in keys}
+    except MissingMandatoryValue as error:
+        raise LaeError(f"{error.full_key} needs a value") from None
+    except OmegaConfBaseException as error:
+        raise LaeError(f"{error.full_key}: {cause(error)}") from None
+
+
 def _plain(value: Any) -> Any:
     return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
 
@@ -145,6 +149,10 @@ def request(jobs: Sequence[Job], hydra: Any, overrides: Sequence[str], multirun:
     settings = jobs[0].settings
     if any(job.settings != settings for job in jobs):
         raise LaeError("dry_run, rerun, fail_fast, tracking and compute hold for a whole sweep, and cannot be swept")
+    return _request([job.spec for job in jobs], settings, hydra, overrides, multirun)
+
+
+def _request(specs: list[RunSpec], settings: Settings, hydra: Any, overrides: Sequence[str], multirun: bool) -> Request:
     science = [line for line in overrides if not line.lstrip("+").startswith(NO_PART_OF_A_NAME)]
     preset = hydra.runtime.choices.get("experiment")
     name = settings.tracking.name or preset or " ".join(science) or "defaults"
@@ -153,7 +161,7 @@ def request(jobs: Sequence[Job], hydra: Any, overrides: Sequence[str], multirun:
         if source.provider == "command-line":
             words.append(f"--config-dir={source.path}")
     command = without_passwords(f"python -m lae.train {shlex.join([*words, *overrides])}".strip())
-    return Request([job.spec for job in jobs], settings, name, command)
+    return Request(specs, settings, name, command)
 
 
 class Grid:
@@ -167,10 +175,49 @@ class Grid:
         self._parser = OverridesParser.create(config_loader=loader)
         self._templates: dict[tuple[tuple[str, ...], ...], DictConfig] = {}
         self._parsed: dict[str, Override] = {}
-        self._groups = set(master.hydra.runtime.choices) | set(GROUPS) | {"experiment"}
+        self._groups = set(master.hydra.runtime.choices) | set(GROUPS) | {"experiment", "search"}
+
+    def request(self, arguments: Sequence[str]) -> Request:
+        """The whole launch, checked: a grid, or a search."""
+        hydra = self._master.hydra
+        if "search" not in self._master:
+            return request(self.resolve_all(self.jobs(arguments)), hydra, arguments, multirun=True)
+        grids = self._grids(arguments)
+        fixed = []
+        for key, axis in grids[0].items():
+            if key.startswith(("search", *NO_PART_OF_A_NAME)):
+                if isinstance(axis, Interval) or len(axis) != 1:
+                    raise LaeError(f"{key} holds for the whole search, and takes one value")
+                fixed += axis
+        settings = parse_settings(_plain_config(self._loader.load_sweep_config(self._master, fixed), SETTINGS))
+        assert settings.search
+        found = spaces(grids, settings.search.metric.startswith("loss/"), self._resolve_trial)
+        return replace(_request([], settings, hydra, arguments, multirun=True), spaces=found)
+
+    def _resolve_trial(self, job: tuple[str, ...]) -> RunSpec:
+        with explained():
+            return self._resolve(job, 0).spec
 
     def jobs(self, arguments: Sequence[str]) -> list[tuple[str, ...]]:
-        """The overrides of each job. A preset brings its own grid and cases, and the command line wins over both."""
+        """The overrides of each job of a grid."""
+        grids = []
+        for axes in self._grids(arguments):
+            for key, axis in axes.items():
+                if isinstance(axis, Interval):
+                    raise LaeError(
+                        f"{key} is given an interval, which needs search=tpe. A grid takes lists and ranges, such as "
+                        f"1,2,3 or range(3). {LOG_SPACING}"
+                    )
+            grids.append([axis for axis in axes.values() if isinstance(axis, list)])
+        if sum(math.prod(map(len, grid)) for grid in grids) > MAX_RUNS:
+            raise LaeError(f"the grid has more than the limit of {MAX_RUNS:,} runs: split it into several sweeps")
+        jobs = [job for grid in grids for job in itertools.product(*grid)]
+        if not jobs:
+            raise LaeError("the grid is empty: one of its ranges holds no value")
+        return jobs
+
+    def _grids(self, arguments: Sequence[str]) -> list[Axes]:
+        """One for each case. A preset brings its own grid and cases, and the command line wins over both."""
         given = self._axes(arguments)
         given.pop("cases", None)
         given_cases = [self._axes_of(case) for case in _cases(_plain(self._master.cases))]
@@ -178,26 +225,22 @@ class Grid:
         for preset, sweeper in self._presets(given):
             for case, given_case in itertools.product(_cases(sweeper["cases"]), given_cases):
                 grids.append(self._axes_of((sweeper["params"] or {}) | case) | given | given_case | preset)
-        if sum(math.prod(map(len, grid.values())) for grid in grids) > MAX_RUNS:
-            raise LaeError(f"the grid has more than the limit of {MAX_RUNS:,} runs: split it into several sweeps")
-        jobs = [job for grid in grids for job in itertools.product(*grid.values())]
-        if not jobs:
-            raise LaeError("the grid is empty: one of its ranges holds no value")
-        return jobs
+        return grids
 
     def _presets(self, given: Axes) -> Iterator[tuple[Axes, Any]]:
         """The override that chooses each preset, and that preset's `hydra.sweeper`."""
-        if len(given.get("experiment", ())) < 2:
+        presets = given.get("experiment")
+        if not isinstance(presets, list) or len(presets) < 2:
             yield {}, _plain(self._master.hydra.sweeper)
             return
-        for line in given["experiment"]:
+        for line in presets:
             yield {"experiment": [line]}, _plain(self._loader.load_sweep_config(self._master, [line]).hydra.sweeper)
 
     def _axes_of(self, settings: Mapping[str, Any]) -> Axes:
         return self._axes([expand_geomspace(f"{key}={as_typed(value)}") for key, value in settings.items()])
 
     def _axes(self, arguments: Sequence[str]) -> Axes:
-        axes = {}
+        axes: Axes = {}
         for override in self._parser.parse_overrides(list(arguments)):
             written = override.get_key_element()
             key = written.lstrip("+")
@@ -207,9 +250,7 @@ class Grid:
                 values = itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1)
                 axes[key] = [f"{written}={value}" for value in values]
             else:
-                raise LaeError(
-                    f"{override.input_line}: a grid takes lists and ranges, such as 1,2,3 or range(3). {LOG_SPACING}"
-                )
+                axes[key] = Interval.of(override)
         return axes
 
     def resolve_all(self, jobs: Sequence[tuple[str, ...]]) -> list[Job]:

@@ -1,7 +1,9 @@
 """From Python's keyword arguments to a checked request, by way of the overrides that the command line would take."""
 
 import inspect
+import shutil
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from lae.config.options.base import asked_for
 from lae.config.parse import CALLABLE_GROUPS, OFFERED
 from lae.errors import LaeError
 from lae.grid import Request, compose
-from lae.overrides import as_override_value
+from lae.overrides import as_override_value, is_interval
 from lae.usercode import Sources
 
 LISTS = ("metrics", "save_epochs")  # whose one value is a list, so that only a list of lists is an axis
@@ -30,12 +32,13 @@ def request_of(
         raise LaeError(f"config_dir={config_dir}: there is no such folder")
     if isinstance(cases, Mapping) or not all(isinstance(case, Mapping) for case in cases):
         raise LaeError('cases must be a list of dicts, such as [{"k": 2, "epochs": 10}, {"k": 4}]')
-    with tempfile.TemporaryDirectory() as folder:
-        writer = _Writer(Path(folder))
-        overrides = [f"{key}={writer.axis(key, values)}" for key, values in settings.items()]
-        if cases:
-            overrides.append(f"cases=[{','.join(map(writer.case, cases))}]")
-        return compose(overrides, [*folders, Path(folder)], writer.sources)
+    folder = Path(tempfile.mkdtemp())
+    writer = _Writer(folder)
+    weakref.finalize(writer.sources, shutil.rmtree, folder, ignore_errors=True)  # a search goes on composing with it
+    overrides = [f"{key}={writer.axis(key, values)}" for key, values in settings.items()]
+    if cases:
+        overrides.append(f"cases=[{','.join(map(writer.case, cases))}]")
+    return compose(overrides, [*folders, folder], writer.sources)
 
 
 class _Writer:
@@ -47,6 +50,8 @@ class _Writer:
         self._names: dict[Any, str] = {}
 
     def axis(self, key: str, values: Any) -> str:
+        if is_interval(values):
+            return values
         if isinstance(values, range):  # Hydra's own, so that a huge one is refused before it is written out
             return f"range({values.start},{values.stop},{values.step})"
         if isinstance(values, np.ndarray):

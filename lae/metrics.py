@@ -35,6 +35,11 @@ class Metric:
     table: Literal["summary", "axes", ""] = "summary"  # the report's table that always shows it
     column: tuple[str, str] | None = None  # its heading and number format in the terminal's table
 
+    @property
+    def can_select(self) -> bool:
+        """Whether a search may go by it."""
+        return self.each_epoch and (self.geometric or self.name in ("loss/validation", "loss/train"))
+
 
 METRICS: dict[str, Metric] = {}  # by name, in the order of a report's rows
 

@@ -12,6 +12,11 @@ PAIRING = "To pair settings rather than cross them, use cases: 'cases=[{k:8,opti
 LOG_SPACING = "For a log-spaced grid, write 'optimizer.lr=geomspace(1e-4,1e-1,4)'"
 
 
+def is_interval(value: Any) -> bool:
+    """Whether it is text in Hydra's grammar for an interval, such as "tag(log,interval(1e-4,1e-1))"."""
+    return isinstance(value, str) and bool(re.fullmatch(r"(tag\(\w+, *|int\(|float\()*interval\([^()]*\)+", value))
+
+
 def expand_geomspace(override: str) -> str:
     """Write `key=geomspace(first,last,count)` out as a list. Any other override stays as it is.
 

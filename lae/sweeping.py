@@ -18,8 +18,11 @@ from lae.keywords import request_of
 from lae.passwords import without_passwords
 from lae.runner import processes
 from lae.runner.runner import Runner
+from lae.session import carry_out
 from lae.terminal import Terminal
 from lae.text import counted
+from lae.tracking import names
+from lae.tracking.search_record import Trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,9 @@ class Sweep:
     runs : DataFrame
         A row for each run. The columns are the settings that vary, `k` and `seed`; `status` (finished, diverged or
         failed, and in a dry run planned); `run_id`; `error`; and a finished run's `verdict` and last metrics, such as
-        `loss/test`.
+        `loss/test`. A search adds each `trial`'s number, the status pruned, and `final` for the winner's fresh seeds.
+    winners : list of dict
+        For each search, `k` and the winner's value of each setting that was searched.
 
     Examples
     --------
@@ -45,6 +50,7 @@ class Sweep:
 
     id: str
     runs: pd.DataFrame
+    winners: list[dict[str, Any]]
 
     def _repr_html_(self) -> str:
         return self.runs._repr_html_()
@@ -129,13 +135,11 @@ def sweep(
     terminal = Terminal(quiet=not progress)
     with Interrupts([signal.SIGINT]) as interrupts, Runner(request.settings, name, without_passwords(call)) as runner:
         try:
-            runner.submit(request.specs, None if is_path else rows)
+            searches = carry_out(request, runner, terminal, interrupts, None if is_path else rows)
         except OpenQuestions as questions:
             raise questions.for_python() from None
-        terminal.follow(runner, interrupts)
-    result = Sweep(runner.sweep_id, _tabulate(runner))
-    if not request.settings.dry_run:
-        terminal.summarise(runner.runs, runner.outcomes)
+    winners = [search.trials[search.winner] for search in searches if search.winner is not None]
+    result = Sweep(runner.sweep_id, _tabulate(runner), [_settings_of(trial, runner) for trial in winners])
     if failed := [outcome for outcome in runner.outcomes.values() if outcome.status == "failed"]:
         example = f"{failed[0].run.planned.name}: {failed[0].error}"
         raise SweepError(f"{len(failed):,} of {counted(len(runner.runs), 'run')} failed, such as {example}", result)
@@ -168,12 +172,20 @@ def _as_written(value: Any) -> str:
     return getattr(value, "__name__", None) or repr(value)
 
 
+def _settings_of(trial: Trial, runner: Runner) -> dict[str, Any]:
+    spec = next(run.spec for run, outcome in runner.outcomes.items() if outcome.run_id == trial.run_id)
+    return {key: spec.settings.get(key, trial.settings.get(key)) for key in ("k", *trial.settings)}
+
+
 def _tabulate(runner: Runner) -> pd.DataFrame:
     varying = factors.varying([run.spec.params for run in runner.runs])
     shown = dict.fromkeys(["k", *varying, "seed"])
     table = []
     for run in runner.runs:
         row = {key: run.spec.settings.get(key) for key in shown}
+        if runner.settings.search:
+            tags = run.planned.tags
+            row |= {"trial": int(tags[names.TRIAL]) if names.TRIAL in tags else None, "final": names.FINAL in tags}
         outcome = runner.outcomes.get(run)
         if outcome is None:
             table.append(row | {"status": "planned"})

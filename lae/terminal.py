@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from rich import box
@@ -17,10 +17,9 @@ from lae.config.spec import SEEDS
 from lae.diagnosis.verdicts import GOOD, Verdict, over_seeds
 from lae.interrupts import Interrupts
 from lae.runner import packing
-from lae.runner.events import Advanced, Ended, Note, Opened, Queued
+from lae.runner.events import Advanced, Ended, Event, Note, Opened, Queued
 from lae.runner.packing import Member
 from lae.runner.plan import Run
-from lae.runner.runner import Runner
 from lae.text import counted
 from lae.tracking import names
 
@@ -41,10 +40,10 @@ class Terminal:
         for line in lines:
             self.console.print(line)
 
-    def follow(self, runner: Runner, interrupts: Interrupts) -> None:
-        """Show the runner's events until its runs have ended, or until an interrupt is raised between two."""
+    def follow(self, events: Iterable[Event], interrupts: Interrupts, dry_run: bool) -> None:
+        """Show a runner's events until they end, or until an interrupt is raised between two."""
         with Meter(self.console) as meter:
-            for event in runner.events():
+            for event in events:
                 interrupts.check()
                 match event:
                     case Note(text):
@@ -52,7 +51,7 @@ class Terminal:
                     case Opened():
                         interrupts.defer()
                     case Queued(_, pending, _):
-                        self._announce(event, runner.settings.dry_run)
+                        self._announce(event, dry_run)
                         meter.add(pending)
                     case Advanced(run, progress):
                         meter.update(Member(run, progress))
@@ -80,9 +79,9 @@ class Terminal:
         # Wider than any table, because Rich would rather cut digits off than overflow.
         Console(**AS_TEXT, width=1000, quiet=self.console.quiet).print(_table(configurations, varied))
         self.say(*_faults(configurations, varied))
-        counts = Counter(outcome.status for outcome in outcomes.values())
+        counts = Counter(outcomes[run].status for run in runs)
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-        if reused := sum(outcome.reused for outcome in outcomes.values()):
+        if reused := sum(outcomes[run].reused for run in runs):
             tally += f" ({reused:,} reused)"
         self.say(f"{counted(len(runs), 'run')}: {tally}.")
 

@@ -14,7 +14,7 @@ from lae.config import CONFIG_DIR, GROUPS, built_in_options
 from lae.errors import LaeError, cause
 from lae.overrides import LOG_SPACING, PAIRING
 
-NEEDS_OUR_SWEEPER = "only lae's own sweeper reads `cases`: add -m, and leave out hydra/sweeper"
+NEEDS_OUR_SWEEPER = "only lae's own sweeper reads `cases` and `search`: add -m, and leave out hydra/sweeper"
 
 
 @contextmanager
@@ -59,10 +59,10 @@ def _unknown_setting(key: str) -> str:
 
 def _settings() -> dict[str, list[str]]:
     """Every built-in setting, with the options that have it if it belongs to a group."""
-    owners = defaultdict[str, list[str]](list, {group: [] for group in (*GROUPS, "experiment")})
+    owners = defaultdict[str, list[str]](list, {group: [] for group in (*GROUPS, "experiment", "search")})
     for key, value in yaml.safe_load((CONFIG_DIR / "config.yaml").read_bytes()).items():
         owners |= {f"{key}.{inner}": [] for inner in value} if isinstance(value, dict) else {key: []}
-    for group in GROUPS:
+    for group in (*GROUPS, "search"):
         for name, option in built_in_options(group).items():
             for key in option:
                 owners[f"{group}.{key}"].append(f"{group}={name}")

@@ -10,6 +10,7 @@ with paused():
     from multirun_analysis.load import list_sweeps, load
     from multirun_analysis.outcomes import convergence, verdicts
     from multirun_analysis.results import Results
+    from multirun_analysis.searches import importances
     from multirun_analysis.statistics import curves, describe, summarize
     from multirun_analysis.variance import variance_shares
 
@@ -21,6 +22,7 @@ __all__ = [
     "curves",
     "describe",
     "effects",
+    "importances",
     "list_sweeps",
     "load",
     "loadings",

@@ -12,6 +12,7 @@ from lae.diagnosis.verdicts import GOOD
 from lae.factors import label
 from lae.metrics import AXIS_DISTANCE, LARGEST_ANGLE, MEAN_ANGLE, TEST_ERROR, TRAIN_ERROR, title
 from lae.text import counted
+from multirun_analysis import searches
 from multirun_analysis.components import Data, described, warnings
 from multirun_analysis.effects import SIGNIFICANT
 from multirun_analysis.focus import companions, main_error, seeks_axes, separate_factors
@@ -54,7 +55,10 @@ def findings(
     datasets: list[Data],
 ) -> Findings:
     """Put the tables into words. `effects` must have its parts."""
-    answer = [_count(results), *_caveats(results), *warnings(datasets)]
+    answer = list(searches.described(results))
+    if results.runs.empty:
+        return Findings(answer or ["No round of the search has ended."], [], [], [])
+    answer += [_count(results), *_caveats(results), *warnings(datasets)]
     if results.finished.empty:
         return Findings(answer, [], [], [])
     linear: list[str] = []
@@ -66,6 +70,8 @@ def findings(
         answer += _nonlinear_errors(outcomes, rows, error)
     of_k: list[str] = []
     for factor in separate_factors(results):
+        if results.searches:  # its settings were chosen together, and are not to be taken apart
+            break
         sentences = of_k if factor == "k" else answer  # k is no setting to be tuned
         if told := list(_effects(effects[effects["factor"] == factor], factor)):
             sentences += [*told, *_companions(results, factor)]

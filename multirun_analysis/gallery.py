@@ -26,20 +26,25 @@ from multirun_analysis import figures
 from multirun_analysis.agreement import has_subspaces, unit_diagnostics, with_subspace
 from multirun_analysis.components import MOST_TOLD, Data
 from multirun_analysis.figures.key import Key
-from multirun_analysis.figures.style import LABEL_COLOURS, evenly, styled, wrapped
+from multirun_analysis.figures.style import LABEL_COLOURS, MOST_PANELS, evenly, styled, wrapped
 from multirun_analysis.focus import has_untied_weights, main_error, main_metrics, seeks_axes
 from multirun_analysis.rate_law import descent
 from multirun_analysis.results import Results
+from multirun_analysis.searches import importances
 from multirun_analysis.statistics import over_seeds, seed_names
 
 MOST_EXAMPLES = 4
 MOST_CURVES = 40
+MOST_SEARCHES = 8
 FEWEST_EPOCHS = 4  # that can show an order
 MOST_UNIT_CURVES = 48  # configurations, since a file is read for each of their runs
 # The sections of the page that hold figures.
-EVIDENCE, TRAINING, AXES, LEARNT, DATA = "evidence", "training", "axes", "learnt", "data"
+SEARCH, EVIDENCE, TRAINING, AXES, LEARNT, DATA = "search", "evidence", "training", "axes", "learnt", "data"
 # By the figure's name, which is also its files' name.
 CAPTIONS = {
+    "best_so_far": "Each trial. A pruned one had fewer epochs, so its value does not compare with a finished one's.",
+    "settings": "The same against each setting. If the best lie at an end of an interval, widen it.",
+    "importance": "How much each setting decided the trials' ranks, within the ranges that were searched.",
     "loss": "The mean squared error. The first tenth of training may lie above the frame.",
     "decoder_angle_max_deg": "The largest angle to PCA's subspace. It stays high while one direction is missing.",
     "angle": "The mean principal angle between the decoder's subspace and PCA's.",
@@ -124,6 +129,7 @@ def exhibits(
     results: Results, key: Key, curves: pd.DataFrame, agreement: pd.DataFrame, found: list[Data], limit: float
 ) -> Iterator[Exhibit]:
     """List the figures that say something of these runs, in the report's order."""
+    yield from _searches(results)
     if results.finished.empty:
         return
     yield from _training(results, key, curves)
@@ -133,6 +139,25 @@ def exhibits(
         yield from _axes(results, key, curves, agreement)
     yield from _codes(results)
     yield from _data(found)
+
+
+def _searches(results: Results) -> Iterator[Exhibit]:
+    """The trials of the first few searches."""
+    start = 0
+    for number, search in enumerate(results.searches[:MOST_SEARCHES], 1):
+        trials = results.trials[start : start + len(search.trials)]
+        start += len(trials)
+        if trials["value"].isna().all():
+            continue
+        tried = {key: scale for key, scale in search.scales.items() if trials[key].notna().any()}
+        drawings = {
+            "best_so_far": partial(figures.best_so_far, trials),
+            "settings": partial(figures.against_settings, trials, dict(list(tried.items())[:MOST_PANELS])),
+        }
+        if len(shares := importances(search)):
+            drawings["importance"] = partial(figures.importance_bars, shares)
+        for name, draw in drawings.items():
+            yield Exhibit(SEARCH, f"{name}-{number}" if number > 1 else name, partial(_titled, draw, search.name))
 
 
 def _training(results: Results, key: Key, curves: pd.DataFrame) -> Iterator[Exhibit]:

@@ -17,6 +17,7 @@ from lae.tracking.earlier import counting
 from lae.tracking.location import Location
 from lae.tracking.manifest import Planned, read_plan
 from lae.tracking.membership import members
+from lae.tracking.search_record import read_searches
 from lae.tracking.store import Store, StoredRun
 from lae.tracking.sweeps import all_sweeps, choose
 from multirun_analysis.configurations import describe_configurations
@@ -71,8 +72,14 @@ def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
     entries = _entries(plans, counted)
     if not entries:
         raise LaeError(f"the sweep {chosen[-1].name!r} was stopped before it had recorded its runs")
+    # Trials were picked by their results, or cut short, so they belong in no mean.
+    fair = {identity: entry for identity, entry in entries.items() if names.TRIAL not in entry.planned.tags}
+    results = _tabulate(fair or dict([next(iter(entries.items()))]), counted)
+    if not fair:  # its settings are still worth showing
+        results = replace(results, runs=results.runs[:0], metrics=[])
+    searches = [search for sweep in chosen for search in read_searches(opened, sweep)]
     superseded = len(stored_runs) - len(counted)
-    return replace(_tabulate(entries, counted), sweeps=chosen, superseded=superseded, store=opened)
+    return replace(results, sweeps=chosen, superseded=superseded, store=opened, searches=searches)
 
 
 def list_sweeps(store: str | None = None) -> pd.DataFrame:
@@ -87,7 +94,7 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
     -------
     DataFrame
         A row for each sweep, oldest first. Its columns are `id`, `started`, `status`, the counts `finished`,
-        `diverged`, `failed`, `unfinished`, `missing` and `damaged`, then `user` and `name`.
+        `diverged`, `failed`, `unfinished`, `missing`, `damaged` and `pruned`, then `user` and `name`.
 
     Examples
     --------
@@ -106,14 +113,14 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
     for sweep in sweeps:
         counted = counting(runs_by_tag[names.member(sweep.id)])
         plan = read_plan(opened, sweep)
-        if sum(run.is_settled for run in counted.values()) < len(plan):
+        if sum(run.is_settled or run.outcome == "pruned" for run in counted.values()) < len(plan):
             counted = counting(inspected(opened, run, thorough=False) for run in members(opened, sweep, plan))
         counts = Counter(run.outcome for run in counted.values())
         counts["missing"] = len({planned.identity for planned in plan} - counted.keys())
         started = pd.Timestamp.fromtimestamp(sweep.start_time // 1000)
         rows.append(
             {"id": sweep.id, "started": started, "status": sweep.status}
-            | {status: counts[status] for status in STATUSES}
+            | {status: counts[status] for status in (*STATUSES, "pruned")}
             | {"user": sweep.tags.get(names.USER, ""), "name": sweep.name}
         )
     return pd.DataFrame(rows)
@@ -121,7 +128,9 @@ def list_sweeps(store: str | None = None) -> pd.DataFrame:
 
 def _entries(plans: Sequence[tuple[StoredRun, list[Planned]]], counted: dict[str, StoredRun]) -> dict[str, _Entry]:
     """Return, by identity, the runs that the sweeps planned and those that no plan mentions."""
-    entries = {planned.identity: _Entry(planned, sweep.name) for sweep, plan in plans for planned in plan}
+    listed = [_Entry(planned, sweep.name) for sweep, plan in plans for planned in plan]
+    entries = {entry.planned.identity: entry for entry in listed}
+    entries |= {entry.planned.identity: entry for entry in listed if names.TRIAL not in entry.planned.tags}
     for identity, run in counted.items():
         if identity not in entries and run.params:  # its sweep was deleted, or the plan is lost
             params = {key: value for key, value in run.params.items() if key != DIVISOR}
@@ -161,7 +170,8 @@ def _outcome(run: StoredRun | None, sweep_name: str) -> dict[str, object]:
         return {"status": "missing", "run_id": "", "sweep": sweep_name, "error": ""}
     error = run.tags.get(names.ERROR, run.damage)
     metrics = run.metrics if run.outcome == "finished" else {}
-    return {"status": run.outcome, "run_id": run.id, "sweep": sweep_name, "error": error, **metrics}
+    status = "unfinished" if run.outcome == "pruned" else run.outcome
+    return {"status": status, "run_id": run.id, "sweep": sweep_name, "error": error, **metrics}
 
 
 def _in_report_order(metrics: set[str]) -> list[str]:

@@ -139,6 +139,7 @@ class Report:
         texts = {
             "runs.csv": formats.to_csv(self.runs),
             "convergence.csv": formats.to_csv(self.convergence),
+            **({"trials.csv": formats.to_csv(self.results.trials)} if self.results.searches else {}),
             "effects.csv": formats.to_csv(self.effects),
             "summary.csv": formats.to_csv(self.summary),
             "contrasts.csv": formats.to_csv(self.contrasts),

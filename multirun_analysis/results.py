@@ -11,6 +11,7 @@ from lae.checkpoint import Arrays, Progress
 from lae.diagnosis.evidence import Evidence
 from lae.metrics import DECODER_ANGLES
 from lae.tracking import names
+from lae.tracking.search_record import SearchRecord
 from lae.tracking.store import Store, StoredRun
 
 NOT_FINISHED = ("diverged", "failed", "unfinished", "missing", "damaged")
@@ -51,6 +52,9 @@ class Results:
         MLflow's record of each run, by run id.
     params : dict of dict
         Every setting but the seeds, as text, by configuration.
+    searches : list of SearchRecord
+        What each search among the sweeps decided: its `name`, its `winner` and the `command` that trains that. Of a
+        search, `runs` has only the winner and the default settings on fresh seeds. The rest is in `trials`.
 
     Examples
     --------
@@ -70,6 +74,35 @@ class Results:
     store: Store | None = field(default=None, repr=False)
     stored: dict[str, StoredRun] = field(default_factory=dict, repr=False)
     params: dict[str, Params] = field(default_factory=dict, repr=False)
+    searches: list[SearchRecord] = field(default_factory=list, repr=False)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """The trials of any searches.
+
+        Returns
+        -------
+        DataFrame
+            A row for each. Its columns are the `search`'s name, the `trial`'s number, its `state`, the `metric` and its
+            `value` at its `last_epoch`, `run_id`, `error`, and each setting that was searched, as text.
+
+        Examples
+        --------
+        >>> from multirun_analysis import load
+        >>> load("search").trials["state"].value_counts().index.tolist()
+        ['pruned', 'finished']
+        """
+        rows = [
+            {"search": search.name, "trial": trial.number, "metric": search.metric}
+            | vars(trial)
+            | {"last_epoch": trial.epochs}
+            | trial.settings
+            for search in self.searches
+            for trial in search.trials
+        ]
+        keys = dict.fromkeys(key for search in self.searches for key in search.scales)
+        columns = ["search", "trial", "state", "metric", "value", "last_epoch", "run_id", "error"]
+        return pd.DataFrame(rows, columns=list(dict.fromkeys([*columns, *keys]))).astype({"value": float})
 
     @cached_property
     def finished(self) -> pd.DataFrame:

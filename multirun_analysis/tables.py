@@ -87,6 +87,12 @@ def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
     return table.loc[:, table.ne("").any()]
 
 
+def trials(results: Results) -> pd.DataFrame:
+    """Format the trials of any searches."""
+    rows = results.trials.drop(columns="metric").rename(columns={"last_epoch": "last epoch", "run_id": "run"})
+    return rows.assign(value=rows["value"].map(lambda value: number(value, 6))).fillna("")
+
+
 def effects(by_part: pd.DataFrame) -> pd.DataFrame:
     """Format each factor's test over the whole grid, and the parts in which its effect is real."""
     rows = by_part[(by_part["given"] == "") | (by_part["p_holm"] < SIGNIFICANT)]

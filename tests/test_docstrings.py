@@ -19,6 +19,8 @@ NOT_FOR_IMPORT = ("lae.tracking.exported_model", "multirun_analysis.__main__")
 
 def test_the_examples_run(store):
     run_id = sweep(f"{dataset()} k=2 epochs=3")[0].run_id
+    space = "'optimizer.lr=tag(log,interval(1e-3,1e-1))' schedule=cosine,constant"
+    sweep(f"{dataset()} search=tpe search.trials=16 search.final_seeds=0 {space} epochs=10 tracking.name=search")
     sweep(f"{dataset()} k=1,2 schedule=cosine,constant seed=0,1,2 epochs=3 tracking.name=demo")
     names = [
         info.name

@@ -104,7 +104,7 @@ def test_a_dry_run_creates_no_store(folder):
 
 def test_a_failing_run_and_changed_code(store):
     line = f"lae.train -m {own_architecture()} {dataset()} epochs=2 k=2,3"
-    assert "k=3 seed=0 failed: RuntimeError: three is unlucky (own.py, line 12)" in cli(line, status=1)
+    assert re.search(r"k=3 seed=0 .* failed: RuntimeError: three is unlucky \(own.py, line 12\)", cli(line, status=1))
     assert sorted(run.info.status for run in runs_of()) == ["FAILED", "FINISHED"]
     assert runs_of("sweep")[0].info.status == "FAILED"
     assert "1 done already" in cli(f"{line} dry_run=true")

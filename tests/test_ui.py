@@ -80,7 +80,7 @@ def test_the_printed_address_opens_on_the_results(store, page):
         page.get_by_role("tab", name="Overview").click()
         curves = page.get_by_role("link", name="their curves").get_attribute("href")
         page.goto(base + curves[curves.index("#") :])
-        expect(page.locator(".ag-row", has_text="Group: k")).to_have_count(2)
+        expect(page.locator(".ag-row", has_text="Group:")).to_have_count(2)
         expect(page.locator(".js-plotly-plot .scatterlayer .js-fill").first).to_be_attached()
         page.goto(url)  # which must not stick on that older sweep
         assert_shown(page, outcomes)

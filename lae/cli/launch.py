@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+from collections.abc import Sequence
 
 from lae.data.questions import OpenQuestions
 from lae.errors import LaeError
@@ -9,13 +10,22 @@ from lae.grid import Request
 from lae.interrupts import Interrupted, Interrupts
 from lae.runner.events import Ended
 from lae.runner.runner import Runner
+from lae.session import carry_out
 from lae.terminal import Terminal
 from lae.text import counted
 from lae.tracking.location import Location
 
 
+class UnfinishedError(LaeError):
+    """Some runs diverged or failed."""
+
+    def __init__(self, message: str, outcomes: Sequence[Ended] = ()) -> None:
+        super().__init__(message)
+        self.outcomes = outcomes
+
+
 def launch(request: Request, shared_launch: str | None = None, inline: bool = False) -> list[Ended]:
-    """The outcome of each distinct run. It raises `LaeError` unless all finished, and exits on a signal.
+    """The outcome of each distinct run. It raises `LaeError` if one is a failure, and exits on a signal.
 
     The last two arguments are those of `Runner`.
     """
@@ -29,11 +39,9 @@ def launch(request: Request, shared_launch: str | None = None, inline: bool = Fa
             Runner(request.settings, request.name, request.command, shared_launch, inline) as runner,
         ):
             try:
-                runs = runner.submit(request.specs)
+                carry_out(request, runner, terminal, interrupts)
             except OpenQuestions as questions:
                 raise questions.for_train(request.command) from None
-            try:
-                terminal.follow(runner, interrupts)
             except LaeError as error:
                 if not runner.sweep_id:
                     raise
@@ -45,11 +53,10 @@ def launch(request: Request, shared_launch: str | None = None, inline: bool = Fa
     if request.settings.dry_run:
         return []
 
-    outcomes = [runner.outcomes[run] for run in runs]
-    terminal.summarise(runs, runner.outcomes)
+    outcomes = [runner.outcomes[run] for run in runner.runs]
     terminal.say(*_next_steps(runner, outcomes))
-    if unfinished := sum(outcome.status != "finished" for outcome in outcomes):
-        raise LaeError(f"{unfinished:,} of {counted(len(runs), 'run')} did not finish")
+    if failures := sum(outcome.is_a_failure for outcome in outcomes):
+        raise UnfinishedError(f"{failures:,} of {counted(len(outcomes), 'run')} did not finish", outcomes)
     return outcomes
 
 

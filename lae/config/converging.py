@@ -11,7 +11,6 @@ from lae.config.spec import RunSpec
 from lae.data.files import File
 from lae.data.splits import Split
 from lae.data.synthetic import Plane
-from lae.usercode import Sources
 
 HOW_TO_TRAIN = re.compile(r"\b(optimizer|schedule|batch_size)\b")
 MOST_LBFGS_EPOCHS = 200
@@ -19,17 +18,13 @@ MOST_ADAM_EPOCHS = 10_000
 VALIDATION_FRACTION = 0.1
 
 
-def until_converged(spec: RunSpec, named: Collection[str], sources: Sources) -> RunSpec:
+def until_converged(spec: RunSpec, named: Collection[str]) -> RunSpec:
     """Give a run the recipe that converges, if that applies. `named` holds the keys that the user has set."""
     if not isinstance(spec.dataset, File | Plane) or any(map(HOW_TO_TRAIN.search, named)):
         return spec
-    architecture = spec.architecture
-    has_subspace = architecture.is_linear
-    if isinstance(architecture, o.Custom):
-        has_subspace = hasattr(sources.load(architecture.target), "matrices")
     # A user's objective may be random, which a line search cannot follow.
     suits_lbfgs = spec.objective.is_a_loss and not isinstance(spec.objective, o.Custom)
-    if has_subspace and suits_lbfgs and (spec.dtype == "float64" or "dtype" not in named):
+    if spec.has_subspace and suits_lbfgs and (spec.dtype == "float64" or "dtype" not in named):
         spec = _with_option(_with_option(spec, "optimizer", "lbfgs"), "schedule", "constant")
         epochs = spec.epochs if "epochs" in named else MOST_LBFGS_EPOCHS
         return replace(spec, batch_size=None, dtype="float64", epochs=epochs)
@@ -37,7 +32,7 @@ def until_converged(spec: RunSpec, named: Collection[str], sources: Sources) -> 
     spec = _with_option(spec, "schedule", "plateau")
     # The validation error picks the best weights only if it is what training minimises.
     can_validate = type(spec.split) is Split and spec.split.method != "all" and spec.objective == o.Mse()
-    if can_validate and not has_subspace and "split.validation_fraction" not in named:
+    if can_validate and not spec.has_subspace and "split.validation_fraction" not in named:
         spec = replace(spec, split=replace(spec.split, validation_fraction=VALIDATION_FRACTION))
     return spec if "epochs" in named else replace(spec, epochs=MOST_ADAM_EPOCHS)
 

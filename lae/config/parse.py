@@ -16,6 +16,7 @@ from lae.config.spec import RunSpec, Settings, Values, as_typed
 from lae.errors import LaeError, cause
 from lae.usercode import Sources
 
+SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 # The groups that take any callable, with the arguments that the engine passes to it.
 CALLABLE_GROUPS = {"architecture": {"features": 0, "k": 0}, "objective": {}}
@@ -27,7 +28,7 @@ DATACLASS_GROUPS = {"schedule": ["__call__"], "dataset": ["read"], "split": ["cu
 def parse(config: dict[str, Any], sources: Sources) -> tuple[RunSpec, Settings]:
     """Each group's dict holds its option's `name`, its `_target_` and the arguments for that."""
     values = dict(config)
-    settings = {field.name: values.pop(field.name) for field in dataclasses.fields(Settings) if field.name in values}
+    settings = {key: values.pop(key) for key in SETTINGS if key in values}
     options = {group: parse_option(group, values.pop(group, None), sources) for group in GROUPS}
     targets = tuple(str(config[group]["_target_"]) for group in GROUPS)
     plain = _checked(Values, values)
@@ -36,15 +37,22 @@ def parse(config: dict[str, Any], sources: Sources) -> tuple[RunSpec, Settings]:
         _require_metric(target, sources)
     if isinstance(options["schedule"], o.StockSchedule):
         functions += options["schedule"].functions
+    model = options["architecture"]
     spec = RunSpec(
         **vars(plain),
         **options,
         choices=tuple(str(config[group]["name"]) for group in GROUPS),
         targets=targets,
+        has_subspace=model.is_linear or (isinstance(model, o.Custom) and _has_matrices(model.target, sources)),
         modules=sources.modules_of(target for target in (*targets, *functions) if not target.startswith("lae.")),
     )
     spec.check()
-    return spec, _checked(Settings, settings)
+    return spec, parse_settings(settings)
+
+
+def parse_settings(values: dict[str, Any]) -> Settings:
+    """Those that hold for a whole sweep."""
+    return _checked(Settings, values)
 
 
 def parse_option(group: str, config: Any, sources: Sources | None = None) -> Any:
@@ -96,6 +104,11 @@ def _load(target: str, called: str, sources: Sources) -> Any:
         return sources.load(target)
     except Exception as error:  # importing runs the user's code
         raise LaeError(f"{called} cannot be imported: {cause(error)}") from error
+
+
+@functools.lru_cache(maxsize=64)
+def _has_matrices(target: str, sources: Sources) -> bool:
+    return hasattr(sources.load(target), "matrices")
 
 
 def _inherits(factory: Any, name: str) -> bool:

@@ -16,6 +16,7 @@ from lae.data.rows import Preprocess, Sizes
 from lae.data.source import Reader
 from lae.data.splits import Split
 from lae.errors import LaeError
+from lae.metrics import METRICS
 from lae.usercode import Modules
 
 SEEDS = ("seed", "init_seed", "shuffle_seed")
@@ -68,6 +69,7 @@ class RunSpec(Values):
     choices: tuple[str, ...]  # for each of GROUPS, its option's name
     targets: tuple[str, ...]  # and its import path
     modules: Modules = dataclasses.field(compare=False, repr=False)  # the user's code that those name
+    has_subspace: bool = dataclasses.field(compare=False, repr=False)  # whether its model has `matrices`
     typed: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)  # the keys of its overrides
     preset: str | None = dataclasses.field(default=None, compare=False, repr=False)
 
@@ -192,6 +194,25 @@ class Compute:
 
 
 @dataclass(frozen=True)
+class Search:
+    """An option of the `search` group."""
+
+    sampler: Literal["tpe", "random"]
+    trials: Annotated[int, Field(ge=1, le=10_000, strict=True)]
+    metric: str
+    prune: bool
+    final_seeds: Annotated[int, Field(ge=0, le=1000, strict=True)]
+    seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+
+    def __post_init__(self) -> None:
+        allowed = [name for name, metric in METRICS.items() if metric.can_select]
+        if self.metric not in allowed:
+            raise ValueError(
+                f"trials log no {self.metric} apart from their test rows: choose from {', '.join(allowed)}"
+            )
+
+
+@dataclass(frozen=True)
 class Settings:
     """What holds for a whole sweep, and changes no result."""
 
@@ -200,3 +221,4 @@ class Settings:
     fail_fast: bool
     tracking: Tracking
     compute: Compute
+    search: Search | None = None

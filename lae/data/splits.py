@@ -14,6 +14,9 @@ from pydantic import Field
 from lae.data.source import Source
 from lae.errors import LaeError
 
+VALIDATION = "split.validation_fraction"
+VALIDATION_FRACTION = 0.2  # for choosing settings, unless the user sets it
+
 
 @dataclass(frozen=True)
 class Split:

@@ -28,8 +28,10 @@ from lae.errors import located
 _tensors = lru_cache(maxsize=1)(Tensors)
 
 
-def advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> list[Progress]:
-    """Train for whole epochs until `seconds` have passed or one of the runs ends. An error fails its run.
+def advance(
+    data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float, until: float = math.inf
+) -> list[Progress]:
+    """Train whole epochs, until `seconds` have passed, the epoch `until` has, or a run ends. An error fails its run.
 
     Several runs must be `closed_form`, at one epoch, and alike in data, batches, dtype and device.
     """
@@ -38,20 +40,20 @@ def advance(data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: fl
     try:
         tensors = _tensors(data, spec.dtype, spec.device)
         learners = [Learner(*run, tensors) for run in runs]
-        train(learners, deadline)
+        train(learners, deadline, until)
         return [learner.progress() for learner in learners]
     except Exception as error:
         if len(runs) > 1:  # apart, only the one at fault fails
-            return [advance(data, [run], seconds / len(runs))[0] for run in runs]
+            return [advance(data, [run], seconds / len(runs), until)[0] for run in runs]
         if isinstance(error, UnreadableStateError):
-            return advance(data, [(spec, Progress())], seconds)
+            return advance(data, [(spec, Progress())], seconds, until)
         return [replace(progress, status="failed", error=located(error))]
 
 
-def train(learners: list[Learner], deadline: float = math.inf) -> None:
-    """Until one of them ends, or an epoch ends after the `deadline` on the monotonic clock."""
+def train(learners: list[Learner], deadline: float = math.inf, until: float = math.inf) -> None:
+    """Until one of them ends, they reach the epoch `until`, or one ends after the monotonic clock's `deadline`."""
     stack = Stack([learner.model for learner in learners]) if learners[0].spec.closed_form else None
-    while all(learner.status == "unfinished" for learner in learners):
+    while learners[0].epoch < until and all(learner.status == "unfinished" for learner in learners):
         converged = _train_epoch(learners, stack)
         for learner in learners:
             learner.epoch += 1

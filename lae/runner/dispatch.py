@@ -1,6 +1,7 @@
 """Feeds packs to workers, a slice at a time. Each worker has a thread here, so none waits while the store is busy."""
 
 import contextlib
+import math
 import queue
 import threading
 from collections import deque
@@ -27,6 +28,7 @@ class Dispatcher:
         self._changed = threading.Condition()
         self._news: queue.Queue[Member | Exception] = queue.Queue(maxsize=64)
         self._dropped: set[Run] = set()
+        self.holds: dict[Run, float] = {}  # the epoch at which a run gets no further slice
         self._workers = 0
         self._stopped = False
 
@@ -48,6 +50,11 @@ class Dispatcher:
         if isinstance(news, Exception):
             raise news
         return news
+
+    def is_held(self, member: Member) -> bool:
+        """Whether it is unfinished, and has come as far as it may for now."""
+        run, progress = member
+        return progress.status == "unfinished" and progress.epoch >= self.holds.get(run, math.inf)
 
     def drop(self, run: Run) -> None:
         """Give a run no further slice."""
@@ -85,12 +92,16 @@ class Dispatcher:
     def _step(self, worker: Worker, pack: Pack) -> None:
         results = self._advance(worker, pack)
         advanced = [Member(member.run, progress) for member, progress in zip(pack, results, strict=True)]
+        # Settled before anyone is told, and so before a hold can be moved.
+        goes_on = {
+            member.run: member.progress.status == "unfinished" and not self.is_held(member) for member in advanced
+        }
         for run, progress in advanced:
             if progress.status != "failed":
                 self._checkpoints.save(run, progress)
             self._tell(Member(run, replace(progress, state=b"")))
         with self._changed:
-            for rest in groups(member for member in advanced if member.progress.status == "unfinished"):
+            for rest in groups(member for member in advanced if goes_on[member.run]):
                 # The last few packs take turns, so that the workers end together.
                 if len(self._waiting) < self._workers:
                     self._waiting.append(rest)
@@ -101,7 +112,11 @@ class Dispatcher:
     def _advance(self, worker: Worker, pack: Pack) -> list[Progress]:
         state_bytes = sum(len(member.progress.state) for member in pack)
         seconds = self._seconds * max(1, state_bytes / STATE_BYTES_PER_SECOND)
-        work = Slice.of([(run.spec, progress) for run, progress in pack], seconds)
+        work = Slice.of(
+            [(run.spec, progress) for run, progress in pack],
+            seconds,
+            min(self.holds.get(run, math.inf) for run, _ in pack),
+        )
         recipe = pack[0].run.recipe
         for _ in range(ATTEMPTS):
             try:

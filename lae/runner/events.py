@@ -8,6 +8,7 @@ from lae.checkpoint import Progress
 from lae.diagnosis.verdicts import Verdict
 from lae.runner.packing import Member, Pack
 from lae.runner.plan import Run
+from lae.tracking import names
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,16 @@ class Ended:
 
     run: Run
     run_id: str  # empty if it was stopped before it reached the store
-    status: Literal["finished", "diverged", "failed", "stopped"]
+    status: Literal["finished", "diverged", "failed", "stopped", "pruned"]
     error: str
     metrics: Mapping[str, float]  # the last value of each, if it finished
     verdict: Verdict | None = None  # if it finished
     reused: bool = False  # whether it ended in an earlier sweep
+
+    @property
+    def is_a_failure(self) -> bool:
+        """For a search's trial, diverging is a result."""
+        return self.status == "failed" or (self.status == "diverged" and names.TRIAL not in self.run.planned.tags)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """From specs to runs with their data and identity. Whatever cannot work is refused here, before anything starts."""
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -42,20 +43,76 @@ class Run:
         return self.recipe.dataset()
 
 
-def plan(specs: Sequence[RunSpec], rows: Any = None) -> list[Run]:
-    """In the grid's order, and each distinct run once. `rows` stand in for the file that the specs name."""
-    recipes = _recipes(specs, rows)
-    shown = factors.varying([spec.params for spec in specs])
-    if "k" not in shown:  # every run's name has its k and its seed
-        shown.insert(0, "k")
-    if "seed" not in shown:
-        shown.append("seed")
-    runs: dict[str, Run] = {}
-    for spec in specs:
-        recipe = recipes[spec.data_key]
-        planned = Planned(_name(spec, shown), spec.params, identify(spec, recipe.fingerprint))
-        runs.setdefault(planned.identity, Run(spec, recipe, planned))
-    return list(runs.values())
+class Planner:
+    """It reads and prepares each dataset once, however often it is asked."""
+
+    def __init__(self) -> None:
+        self._sources: dict[tuple[Reader, bool], Source] = {}
+        self._recipes: dict[Hashable, Recipe] = {}
+        self._checked: set[Hashable] = set()
+        self._kept_bytes = 0
+
+    def plan(self, specs: Sequence[RunSpec], rows: Any = None, tags: Sequence[Mapping[str, str]] = ()) -> list[Run]:
+        """In the grid's order, and each distinct run once. `rows` stand in for the file that the specs name."""
+        users = defaultdict(list)
+        for spec in specs:
+            users[spec.data_key].append(spec)
+        recipes = {key: self._recipe(group, rows) for key, group in users.items()}
+        shown = factors.varying([spec.params for spec in specs])
+        if "k" not in shown:  # every run's name has its k and its seed
+            shown.insert(0, "k")
+        if "seed" not in shown:
+            shown.append("seed")
+        runs: dict[str, Run] = {}
+        for spec, more in zip(specs, tags or itertools.repeat({}), strict=False):
+            recipe = recipes[spec.data_key]
+            planned = Planned(_name(spec, shown), spec.params, identify(spec, recipe.fingerprint))
+            runs.setdefault(planned.identity, Run(spec, recipe, planned)).planned.tags.update(more)
+        return list(runs.values())
+
+    def _recipe(self, group: Sequence[RunSpec], rows: Any) -> Recipe:
+        """That of runs with one `data_key`, checked against each of them."""
+        key = group[0].data_key
+        reader, split, preprocess, sizes = key
+        largest_k = max(spec.k for spec in group)
+        recipe = self._recipes.get(key)
+        if recipe is None or recipe.largest_k < largest_k:
+            recipe = Recipe.of(self._source(reader, split, rows), split, preprocess, sizes, largest_k)
+        # A user's split is cut here alone.
+        keep = recipe.prepared is None and (self._kept_bytes < KEPT_BYTES or type(split) is not Split)
+        # Another seed of a split that has passed is checked when its runs start.
+        kind = reader, preprocess, recipe.train_rows, recipe.largest_k
+        if keep or recipe.prepared or kind not in self._checked:
+            self._checked.add(kind)
+            data = recipe.dataset()
+            if keep:
+                recipe = recipe.keeping(data)
+                self._kept_bytes += data.nbytes
+            self._recipes[key] = recipe
+            for spec in group:
+                _check(spec, data)
+        recipe.source.require_unchanged()
+        return recipe
+
+    def _source(self, reader: Reader, split: Split, rows: Any) -> Source:
+        key = reader, split.subset
+        if key not in self._sources and isinstance(reader, File) and not split.subset:
+            source = reader.read() if rows is None else reader.take(rows)
+            # No worker needs the rows' names, and no store may get them.
+            self._sources[key] = replace(source, row_names=(), empty_row_names=())
+        elif key not in self._sources:
+            self._sources[key] = read(reader, split.subset)
+        source = self._sources[key]
+        if isinstance(reader, Spectrum):  # its rows depend on which of them train
+            return reader.read(train=split.cut(source)[0])
+        if isinstance(reader, File) and reader.missing == "median":
+            return with_training_medians(source, split.cut(source)[0])
+        return source
+
+
+def plan(specs: Sequence[RunSpec]) -> list[Run]:
+    """Plan one grid on its own."""
+    return Planner().plan(specs)
 
 
 def _name(spec: RunSpec, shown: list[str]) -> str:
@@ -79,46 +136,6 @@ def notes(runs: Sequence[Run]) -> list[str]:
     if listed := abridged(list(dict.fromkeys(f"{rate:.3g}" for rate in rates))):
         lines.append(f"SGD's rate, chosen for the data: {listed}. optimizer.lr sets another.")
     return lines
-
-
-def _recipes(specs: Sequence[RunSpec], rows: Any) -> dict[Hashable, Recipe]:
-    """By `data_key`, each checked against the runs that use it."""
-    users = defaultdict(list)
-    for spec in specs:
-        users[spec.data_key].append(spec)
-
-    @functools.cache
-    def read_once(reader: Reader, subset: bool) -> Source:
-        if not isinstance(reader, File) or subset:
-            return read(reader, subset)
-        source = reader.read() if rows is None else reader.take(rows)
-        return replace(source, row_names=(), empty_row_names=())  # no worker needs them, and no store may get them
-
-    recipes: dict[Hashable, Recipe] = {}
-    checked = set()
-    kept_bytes = 0
-    for key, group in users.items():
-        reader, split, preprocess, sizes = key
-        source = read_once(reader, split.subset)
-        if isinstance(reader, Spectrum):  # its rows depend on which of them train
-            source = reader.read(train=split.cut(source)[0])
-        if isinstance(reader, File) and reader.missing == "median":
-            source = with_training_medians(source, split.cut(source)[0])
-        recipe = Recipe.of(source, split, preprocess, sizes, max(spec.k for spec in group))
-        keep = kept_bytes < KEPT_BYTES or type(split) is not Split  # a user's split is cut here alone
-        # Another seed of a split that has passed is checked when its runs start.
-        kind = reader, preprocess, recipe.train_rows, recipe.largest_k
-        if keep or kind not in checked:
-            checked.add(kind)
-            data = recipe.dataset()
-            for spec in group:
-                _check(spec, data)
-            if keep:
-                recipe = recipe.keeping(data)
-                kept_bytes += data.nbytes
-        recipe.source.require_unchanged()
-        recipes[key] = recipe
-    return recipes
 
 
 def _check(spec: RunSpec, data: Dataset) -> None:

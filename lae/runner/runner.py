@@ -6,9 +6,10 @@ It prints nothing, handles no signal and never exits. The command line and `lae.
 import contextlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from lae.checkpoint import Progress
+from lae.checkpoint import Arrays, Progress
 from lae.config.spec import RunSpec, Settings
 from lae.diagnosis.evidence import Evidence
 from lae.diagnosis.verdicts import Verdict, judge, over_seeds
@@ -19,12 +20,13 @@ from lae.runner.dispatch import Dispatcher
 from lae.runner.events import Advanced, Ended, Event, Note, Opened, Queued, Waiting
 from lae.runner.identity import digest
 from lae.runner.packing import Member
-from lae.runner.plan import Run, notes, plan
+from lae.runner.plan import Planner, Run, notes
 from lae.runner.pool import Pool
 from lae.runner.versions import versions
 from lae.text import counted
 from lae.tracking import names
 from lae.tracking.location import Location
+from lae.tracking.search_record import SearchRecord, write_searches
 
 if TYPE_CHECKING:
     from lae.tracking.recorder import Recorder
@@ -54,6 +56,8 @@ class Runner:
         All that were submitted, in order.
     outcomes : dict of Run to Ended
         Of those that have ended.
+    expects_more : bool
+        Set it while more runs are to come. The sweep then does not count as finished if it is closed.
 
     Examples
     --------
@@ -76,6 +80,12 @@ class Runner:
         self.location = Location.of(settings.tracking.uri)
         self.runs: list[Run] = []
         self.outcomes: dict[Run, Ended] = {}
+        self.expects_more = False
+        self._planner = Planner()
+        self._said: set[str] = set()
+        self._paused: dict[Run, Progress] = {}  # without its state, which is in its checkpoint
+        self._dormant: dict[Run, StoredRun] = {}  # an earlier launch pruned them, and they stay so unless resumed
+        self._curves: dict[Run, Arrays] = {}  # of the runs that have a hold
         self._sweep = name, command, shared_launch
         self._artifacts = self.location.place_for_files(settings.tracking.artifacts)
         self._by_identity: dict[str, Run] = {}
@@ -96,7 +106,17 @@ class Runner:
         """The id of the sweep's own run in MLflow, or nothing before the store is open."""
         return self._recorder.sweep.id if self._recorder else ""
 
-    def submit(self, specs: Sequence[RunSpec], rows: Any = None) -> list[Run]:
+    def plan(self, spec: RunSpec, rows: Any = None) -> Run:
+        """Check one spec against its data, as `submit` would, and queue nothing."""
+        return self._planner.plan([spec], rows)[0]
+
+    def submit(
+        self,
+        specs: Sequence[RunSpec],
+        rows: Any = None,
+        tags: Sequence[Mapping[str, str]] = (),
+        until: float | None = None,
+    ) -> list[Run]:
         """Check the specs against their data, and queue them.
 
         Parameters
@@ -104,6 +124,10 @@ class Runner:
         specs : sequence of RunSpec
         rows : array or DataFrame, optional
             The data, in place of the file that the specs name.
+        tags : sequence of dict, optional
+            More tags for each spec's run.
+        until : float, optional
+            Makes them trials, which pause at this epoch until they are resumed or pruned, and whose `curves` are kept.
 
         Returns
         -------
@@ -111,9 +135,12 @@ class Runner:
             Each distinct run once. One that was submitted before is the same object, and is not queued again.
         """
         self._pool.require_devices(specs)
-        planned = plan(specs, rows)
+        planned = self._planner.plan(specs, rows, tags)
         new = [run for run in planned if run.planned.identity not in self._by_identity]
-        self._events.extend(map(Note, notes(new)))
+        self._events.extend(Note(text) for text in notes(new) if text not in self._said)
+        self._said.update(notes(new))
+        if until is not None:
+            self._dispatcher.holds |= dict.fromkeys(new, until)
         is_first = not self.runs
         if is_first and self.settings.rerun and self._checkpoints.join_rerun(new, write=not self.settings.dry_run):
             self._note("Going on with the rerun that was interrupted.")
@@ -125,7 +152,7 @@ class Runner:
         return [self._by_identity[run.planned.identity] for run in planned]
 
     def events(self) -> Iterator[Event]:
-        """Record what the workers do, and tell of it, until every run that was submitted has ended."""
+        """Record what the workers do, and tell of it, until every run that was submitted has ended or paused."""
         while True:
             if self._events:
                 yield self._events.popleft()
@@ -135,7 +162,7 @@ class Runner:
                 yield from self._open()
             elif self._submitted:
                 self._take_on(self._submitted.popleft())
-            elif self.settings.dry_run or len(self.outcomes) == len(self.runs):
+            elif self.settings.dry_run or len(self.outcomes) + len(self._paused) == len(self.runs):
                 return
             elif self.settings.fail_fast and self._has_new_failure:
                 raise LaeError("a run did not finish, and fail_fast=true")
@@ -149,6 +176,39 @@ class Runner:
             run_id = self._recorder.abandon(run.planned) if self._recorder else ""
             self._end(Ended(run, run_id, "stopped", "", {}))
 
+    def curves(self, run: Run) -> Arrays:
+        """A trial's metrics at each epoch so far."""
+        return self._curves.get(run, {})
+
+    def resume(self, runs: Sequence[Run], until: float) -> None:
+        """Let paused trials go on to a later epoch."""
+        assert self._recorder
+        self._dispatcher.holds |= dict.fromkeys(runs, until)
+        behind = [run for run in runs if run in self._paused and self._paused[run].epoch < until]
+        for run in behind:
+            del self._paused[run]
+            if stored := self._dormant.pop(run, None):
+                self._recorder.reopen(stored)
+        self._queue(behind)
+
+    def prune(self, run: Run) -> None:
+        """End a paused trial for good. One that has ended already stays as it is."""
+        assert self._recorder
+        progress = self._paused.pop(run, None)
+        if progress is None:
+            return
+        if stored := self._dormant.pop(run, None):
+            self._recorder.include(stored, run.planned.tags)
+            self._end(Ended(run, stored.id, "pruned", "", {}, reused=True))
+        else:
+            run_id = self._recorder.record(run.planned, run.spec.as_config(), replace(progress, status="pruned"), {})
+            self._end(Ended(run, run_id, "pruned", "", {}))
+
+    def store_searches(self, searches: Sequence[SearchRecord]) -> None:
+        """Keep what the searches have decided with the sweep."""
+        assert self._recorder
+        write_searches(self._recorder.store, self._recorder.sweep, searches)
+
     def close(self, failed: bool = False) -> None:
         """End the workers, and give the sweep its status. The runs that are still open are marked KILLED."""
         self._dispatcher.stop()
@@ -156,10 +216,10 @@ class Runner:
         if not self._recorder:
             return
         statuses = {outcome.status for outcome in self.outcomes.values()}
-        is_complete = len(self.outcomes) == len(self.runs) and "stopped" not in statuses
+        is_complete = len(self.outcomes) == len(self.runs) and "stopped" not in statuses and not self.expects_more
         if is_complete:
             self._checkpoints.end_rerun()
-        if failed or (is_complete and statuses - {"finished"}):
+        if failed or (is_complete and any(outcome.is_a_failure for outcome in self.outcomes.values())):
             self._recorder.end("FAILED")
         else:
             self._recorder.end("FINISHED" if is_complete else "KILLED")
@@ -214,8 +274,29 @@ class Runner:
         runs = [run for run in runs if run not in self.outcomes]
         has_head_start = not self._started.isdisjoint(runs)
         earlier = recorder.claim([run.planned for run in runs], reuse=not has_head_start)
-        if not has_head_start:
-            self._reusable.extend(self._queue_the_rest(runs, earlier, recorder.store, recorder.experiment_id).items())
+        if has_head_start:
+            return
+        for run in runs:
+            stored = earlier.get(run.planned.identity)
+            if stored and stored.outcome == "pruned":
+                self._take_on_pruned(run, stored)
+        awake = [run for run in runs if run not in self._dormant]
+        self._reusable.extend(self._queue_the_rest(awake, earlier, recorder.store, recorder.experiment_id).items())
+
+    def _take_on_pruned(self, run: Run, stored: "StoredRun") -> None:
+        """If it has come far enough, its curves will do. Otherwise it trains again from the start."""
+        assert self._recorder
+        with contextlib.suppress(LaeError):  # its file is lost
+            progress = Progress(history=self._recorder.store.arrays(stored, names.HISTORY))
+            if self._dispatcher.is_held(Member(run, progress)):
+                self._dormant[run] = stored
+                self._pause(run, progress)
+                return
+        self._recorder.reopen(stored)
+
+    def _pause(self, run: Run, progress: Progress) -> None:
+        self._paused[run] = progress
+        self._curves[run] = progress.curves()
 
     def _queue_the_rest(
         self, runs: list[Run], earlier: Mapping[str, "StoredRun"], store: "Store", experiment_id: str
@@ -240,7 +321,12 @@ class Runner:
         for run in runs:
             places = self._checkpoint(run), starts.get(run.planned.identity, Progress())
             pending.append(Member(run, max(places, key=lambda progress: progress.epoch)))
-        unfinished = [member for member in pending if member.progress.status == "unfinished"]
+        held = [member for member in pending if self._dispatcher.is_held(member)]
+        for member in held:
+            self._pause(*member)
+        unfinished = [
+            member for member in pending if member.progress.status == "unfinished" and member.run not in self._paused
+        ]
         packs = packing.pack(unfinished, self._pool.lanes)
         self._started.update(runs)
         self._events.append(Queued(list(done), pending, packs))
@@ -266,6 +352,11 @@ class Runner:
             self._events.append(Waiting())
             return
         run, progress = news
+        if self._dispatcher.is_held(news):  # it is recorded with its next news, which spares the store a call
+            self._pause(run, progress)
+            return
+        if run in self._dispatcher.holds:
+            self._curves[run] = progress.curves()
         results = progress.results()
         verdict = judge(Evidence(run.spec.params, results, progress.arrays)) if results else None
         run_id = self._recorder.record(run.planned, run.spec.as_config(), progress, _tags(verdict))
@@ -277,8 +368,11 @@ class Runner:
         assert self._recorder
         if run in self.outcomes:
             return
-        verdict = judge(self._recorder.store.evidence(stored)) if stored.outcome == "finished" else None
-        self._recorder.include(stored, _tags(verdict))
+        evidence = self._recorder.store.evidence(stored)
+        verdict = judge(evidence) if stored.outcome == "finished" else None
+        if run in self._dispatcher.holds:
+            self._curves[run] = Progress(history=evidence.history).curves()
+        self._recorder.include(stored, run.planned.tags | _tags(verdict))
         if verdict:
             self._end(Ended(run, stored.id, "finished", "", stored.metrics, verdict, reused=True))
         else:
@@ -287,9 +381,9 @@ class Runner:
     def _end(self, outcome: Ended) -> None:
         self.outcomes[outcome.run] = outcome
         self._events.append(outcome)
-        if outcome.status in ("finished", "diverged"):
+        if outcome.status in ("finished", "diverged", "pruned"):
             self._checkpoints.discard(outcome.run)
-        if outcome.status in ("diverged", "failed") and not outcome.reused:
+        if outcome.is_a_failure and not outcome.reused:
             self._has_new_failure = True
 
 

@@ -28,11 +28,12 @@ class Slice:
     modules: usercode.Modules
     pickled_runs: bytes  # opened only once `modules` are in place, because a user's schedule needs them
     seconds: float
+    until: float  # the epoch to stop at
 
     @classmethod
-    def of(cls, runs: Sequence[tuple[RunSpec, Progress]], seconds: float) -> Self:
+    def of(cls, runs: Sequence[tuple[RunSpec, Progress]], seconds: float, until: float) -> Self:
         modules = {name: module for spec, _ in runs for name, module in spec.modules.items()}
-        return cls(RESULTS_VERSION, modules, pickle.dumps(runs), seconds)
+        return cls(RESULTS_VERSION, modules, pickle.dumps(runs), seconds, until)
 
 
 class WorkerLostError(Exception):
@@ -76,7 +77,7 @@ def advance_here(recipe: Recipe, work: Slice, threads: int = 1) -> list[Progress
             data = _dataset(recipe)
         except LaeError as error:
             return [replace(progress, status="failed", error=str(error)) for _, progress in runs]
-        return advance(data, runs, work.seconds)
+        return advance(data, runs, work.seconds, work.until)
 
 
 class InlineWorker:

@@ -46,7 +46,7 @@ def fates(planned: Sequence[Planned], runs: Iterable[StoredRun]) -> list[Fate]:
 def tally(runs: Sequence[Fate]) -> str:
     """Such as "8 runs: 6 finished, 2 stopped"."""
     counts = Counter(run.outcome for run in runs)
-    words = {"finished": "finished"} | SHORTFALLS
+    words = {"finished": "finished", "pruned": "pruned"} | SHORTFALLS
     return f"{counted(len(runs), 'run')}: {'; '.join(f'{counts[key]:,} {words[key]}' for key in words if counts[key])}"
 
 
@@ -67,7 +67,7 @@ def _account(runs: Sequence[Fate]) -> list[str]:
     for outcome, words in SHORTFALLS.items():
         if which := [run.name for run in runs if run.outcome == outcome]:
             paragraphs.append(f"{words.capitalize()}: {markdown_text(abridged(which, 6))}.")
-    if all(run.outcome in ("finished", "diverged") for run in runs):
+    if all(run.outcome in ("finished", "diverged", "pruned") for run in runs):
         return [*paragraphs, "It ran this command:"]
     return [*paragraphs, "Finished work is kept. To go on from there, repeat its command:"]
 
@@ -83,6 +83,8 @@ def of_run(outcome: str, tags: Mapping[str, str], command: str) -> dict[str, str
         paragraphs = [f"**Diverged:** {error}. With the same settings it is not trained again."]
     elif outcome == "failed":
         paragraphs = [f"**Failed:** {error}", "Once that is mended, this tries it again:", _as_code(command)]
+    elif outcome == "pruned":
+        paragraphs = ["**Pruned:** the search stopped this trial early, because others did better."]
     elif outcome == "running":
         paragraphs = ["It is training."]
     else:

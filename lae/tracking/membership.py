@@ -29,7 +29,7 @@ def _tagged(store: Store, sweep: StoredRun, deleted: bool = False) -> list[Store
 
 
 def _lacking(planned: Sequence[Planned], runs: Sequence[StoredRun]) -> list[Planned]:
-    settled = {run.tags[names.IDENTITY] for run in runs if run.is_settled}
+    settled = {run.tags[names.IDENTITY] for run in runs if run.is_settled or run.outcome == "pruned"}
     return [run for run in planned if run.identity not in settled]
 
 

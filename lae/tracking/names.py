@@ -29,6 +29,10 @@ WRITTEN = "lae.written"
 TALLY = "lae.tally"
 ORDER = "lae.order"
 LEVEL = "lae.level."
+TRIAL = "lae.trial"
+PRUNED = "lae.pruned"
+FINAL = "lae.final"
+BASELINE = "lae.baseline"
 VERSION = "lae.version."
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
@@ -42,6 +46,7 @@ MODEL, DIAGNOSTICS, PICTURE = checkpoint.MODEL, checkpoint.DIAGNOSTICS, checkpoi
 RUN_FILES = (CONFIG, HISTORY, MODEL, DIAGNOSTICS, PICTURE)  # of a finished run
 STATE = checkpoint.STATE
 PLANS = "plans"
+SEARCH = "search.json"
 
 
 def verdict_tags(verdict: Verdict) -> dict[str, str]:

@@ -76,13 +76,20 @@ class Recorder:
             with contextlib.suppress(LaeError):  # a server may let us add runs, and yet not tag the experiment
                 write_view(store, self.sweep, read_plan(store, self.sweep) if self._shared else self._planned)
             earlier = find_earlier(store, self.experiment_id, runs, self._tags.get(names.RERUN, "")) if reuse else {}
-            for identity, stored in earlier.items():
+            for stored in earlier.values():
                 if stored.outcome in ("unfinished", "failed"):
-                    store.log(stored, tags=self._child_tags() | self._described("running", stored.tags))
-                    store.set_status(stored, "RUNNING")
-                    self._open[identity] = stored
-                    self._note(identity, "unfinished")
+                    self.reopen(stored)
         return earlier
+
+    def reopen(self, stored: StoredRun) -> None:
+        """Take over a run that did not get to its end."""
+        identity = stored.tags[names.IDENTITY]
+        if names.PRUNED in stored.tags:
+            self.store.untag(stored, names.PRUNED)
+        self.store.log(stored, tags=self._child_tags() | self._described("running", stored.tags))
+        self.store.set_status(stored, "RUNNING")
+        self._open[identity] = stored
+        self._note(identity, "unfinished")
 
     def _child_tags(self) -> dict[str, str]:
         return {names.OWNER: self._owner.tag, names.PARENT: self.sweep.id, names.member(self.sweep.id): "true"}
@@ -128,6 +135,8 @@ class Recorder:
             files |= progress.files | {names.HISTORY: to_npz(progress.history)}
         if progress.error:
             tags |= {names.FAILURE: progress.status, names.ERROR: progress.error}
+        if progress.status == "pruned":
+            tags[names.PRUNED] = "true"
         if progress.status == "finished":
             tags[names.SIZES] = json.dumps({name: len(content) for name, content in files.items()})
         self._note(identity, progress.status, tags.get(names.VERDICT, ""))
@@ -144,6 +153,7 @@ class Recorder:
             tags = {}  # they cost a query less this way
         elif identity not in self._logged:  # an earlier launch began it
             self._logged[identity] = store.logged_steps(run)
+            tags |= planned.tags
             for key in {names.FAILURE, names.ERROR} & run.tags.keys():
                 store.untag(run, key)
         params = {key: value for key, value in (planned.params | progress.params).items() if key not in run.params}
@@ -152,7 +162,7 @@ class Recorder:
         if files:
             store.write(run, files)
         if ended:
-            store.set_status(run, "FINISHED" if progress.status == "finished" else "FAILED")
+            store.set_status(run, {"finished": "FINISHED", "pruned": "KILLED"}.get(progress.status, "FAILED"))
             del self._open[identity], self._logged[identity]
         return run.id
 

@@ -72,11 +72,13 @@ class StoredRun:
 
     @property
     def outcome(self) -> str:
-        """finished, diverged, failed, unfinished or damaged."""
+        """finished, diverged, failed, pruned, unfinished or damaged."""
         if self.damage:
             return "damaged"
         if self.status == "FAILED":
             return self.tags.get(names.FAILURE, "failed")
+        if self.status == "KILLED" and names.PRUNED in self.tags:
+            return "pruned"
         return "finished" if self.status == "FINISHED" else "unfinished"
 
     @property

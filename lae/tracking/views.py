@@ -24,8 +24,12 @@ def _view(sweep_id: str, runs: Sequence[Planned]) -> dict[str, Any]:
     has_test_rows = all(run.params.get("split.method") != "all" for run in runs)
     error = metrics.TEST_ERROR if has_test_rows else metrics.TRAIN_ERROR
     shown = [error, metrics.GRASSMANN, metrics.LARGEST_ANGLE, metrics.MEAN_ANGLE]
+    is_search = any(names.TRIAL in run.tags for run in runs)
+    if is_search and any(run.params.get("split.validation_fraction") != "0.0" for run in runs):
+        shown.insert(0, metrics.VALIDATION_ERROR)
     widths = {
         f"tags.`{names.VERDICT}`": 105,
+        **{f"tags.`{tag}`": 90 for tag in (names.TRIAL, names.FINAL) if is_search},
         **{f"metrics.`{name}`": 35 + 7 * len(name) for name in shown[:3]},
         **{f"params.`{key}`": 60 + 7 * len(key) for key in varied},
     }
@@ -41,7 +45,7 @@ def _view(sweep_id: str, runs: Sequence[Planned]) -> dict[str, Any]:
         "compareRunSections": [{"uuid": SECTION, "name": SECTION, "display": True, "isReordered": True, "columns": 2}],
         "compareRunCharts": [_chart(name) for name in shown],
     }
-    if compared and len(compared) < len(varied):
+    if compared and len(compared) < len(varied) and not is_search:
         keys = [{"mode": "param", "groupByData": key} for key in compared]
         view["groupBy"] = {"aggregateFunction": "average", "groupByKeys": keys}
     return view

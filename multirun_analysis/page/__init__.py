@@ -62,6 +62,8 @@ def render(report: "Report", drawings: list[tuple[Exhibit, bytes]]) -> str:
         ui=_ui(results),
         configurations=dict(_configurations(report)),
         drawings=[(exhibit, _inline(svg)) for exhibit, svg in drawings],
+        searches=results.searches,
+        trials=tidy(tables.trials(results)),
         winners=tables.winners(results, outcomes, report.summary, report.effects),
         verdicts=tables.verdicts(results, outcomes, report.summary),
         lost=tidy(tables.lost(results)),
