@@ -2,7 +2,7 @@ PYTHON ?= python3
 KILLS ?= 30
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-STUDY := paper1 paper2 paper3 sensitivity tying centring encoder rows official eigengap gap_or_k rate_law last_direction uncertainty fashion exact axes nonlinear
+STUDY := paper1 paper2 paper3 sensitivity tying centring encoder rows official eigengap gap_or_k rate_law last_direction uncertainty fashion exact tuned axes collapse nonlinear gain
 
 .PHONY: help install sweep ui test faults lint wheel lowest bench study
 

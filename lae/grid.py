@@ -180,12 +180,13 @@ class Grid:
     def request(self, arguments: Sequence[str]) -> Request:
         """The whole launch, checked: a grid, or a search."""
         hydra = self._master.hydra
-        if "search" not in self._master:
-            return request(self.resolve_all(self.jobs(arguments)), hydra, arguments, multirun=True)
+        if not self._is_a_search(arguments):
+            grid = request(self.resolve_all(self.jobs(arguments)), hydra, arguments, multirun=True)
+            return replace(grid, settings=replace(grid.settings, search=None))
         grids = self._grids(arguments)
         fixed = []
         for key, axis in grids[0].items():
-            if key.startswith(("search", *NO_PART_OF_A_NAME)):
+            if key.startswith(("search", "experiment", *NO_PART_OF_A_NAME)):
                 if isinstance(axis, Interval) or len(axis) != 1:
                     raise LaeError(f"{key} holds for the whole search, and takes one value")
                 fixed += axis
@@ -193,6 +194,14 @@ class Grid:
         assert settings.search
         found = spaces(grids, settings.search.metric.startswith("loss/"), self._resolve_trial)
         return replace(_request([], settings, hydra, arguments, multirun=True), spaces=found)
+
+    def _is_a_search(self, arguments: Sequence[str]) -> bool:
+        """A preset's is none once the command line sets all that it leaves open, as its winner's command does."""
+        if "search" not in self._master:
+            return False
+        given = self._axes(arguments)
+        own = self._axes_of(_plain(self._master.hydra.sweeper.params) or {})
+        return "search" in given or not own or not own.keys() <= given.keys() or _has_interval(given)
 
     def _resolve_trial(self, job: tuple[str, ...]) -> RunSpec:
         with explained():
@@ -302,6 +311,10 @@ class Grid:
     def _note_environment(self, environment: dict[str, str]) -> None:
         if environment not in self.environments:
             self.environments.append(environment)
+
+
+def _has_interval(axes: Axes) -> bool:
+    return any(isinstance(axis, Interval) for axis in axes.values())
 
 
 def _cases(cases: Any) -> list[dict[str, Any]]:

@@ -24,6 +24,7 @@ from lae.text import counted
 from lae.tracking import names
 
 SECONDS_BETWEEN_LINES = 5
+LEAST_SHARE_TO_FORECAST = 0.02  # before that, the time so far is mostly start-up
 MOST_FAULTS = 8  # configurations whose verdict is explained
 MOST_CUSTOM_COLUMNS = 4
 AS_TEXT: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
@@ -196,7 +197,9 @@ class Meter:
         now = time.monotonic()
         share = max(self._done / self._total, 1e-9)
         minutes, seconds = divmod(round((now - self._started) * (1 - share) / share), 60)
-        words = f"{self._runs - len(self._left):,} of {counted(self._runs, 'run')}, about {minutes}:{seconds:02} left"
+        words = f"{self._runs - len(self._left):,} of {counted(self._runs, 'run')}"
+        if share >= LEAST_SHARE_TO_FORECAST:
+            words += f", about {minutes}:{seconds:02} left"
         if self._has_bar:
             self._bar.update(self._task, completed=self._done, total=self._total, description=words)
         elif self._in_notebook:

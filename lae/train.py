@@ -24,7 +24,7 @@ from lae.typos import explained
 
 @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name="config")
 def main(config: DictConfig) -> float | None:
-    """Train one run, and return its test error for a sweeper to minimise."""
+    """Train one run, and return its error for a sweeper to minimise."""
     from lae.cli.entry import run_job
 
     return run_job(config)

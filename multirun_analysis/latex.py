@@ -82,7 +82,7 @@ def _column(heading: str, cells: Sequence[object], most: float) -> Column:
 
 
 def _column_width(column: Column) -> float:
-    return COLUMN_GAP + max(_width(line) for cell in column for line in cell)
+    return COLUMN_GAP + max((_width(line) for cell in column for line in cell), default=0)
 
 
 def _groups(sizes: Sequence[float], room: float) -> Iterator[slice]:

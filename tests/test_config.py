@@ -118,8 +118,9 @@ def test_each_preset_keeps_its_grid():
 def test_every_preset_trains(preset):
     # On the bundled images, so that it needs no download.
     small = {"nonlinear": "", "rows": "split=subset10k split.train_rows=1024,2048", "gap_or_k": "", "rate_law": ""}
+    small |= {"collapse": "", "tuned": "split.train_rows=800 optimizer.lr=0.01 schedule=cosine"}
     data = small.get(preset, "dataset=mnist split=subset10k split.train_rows=800")
-    ks = "" if preset == "nonlinear" else "k=4,8" if preset in ("paper1", "paper2") else "k=8"
+    ks = "" if preset in ("nonlinear", "collapse") else "k=4,8" if preset in ("paper1", "paper2") else "k=8"
     for run in planned(f"experiment={preset} seed=0 epochs=3 {ks} {data}"):
         [result] = advance(run.data, [(run.spec, Progress())], np.inf)
         assert result.status == "finished", result.error

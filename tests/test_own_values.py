@@ -89,7 +89,7 @@ def test_a_faulty_metric_is_named_and_costs_no_other_run(store):
         "must give one number",
     ]
     for error, words in zip(runs["error"][1:], causes, strict=True):
-        assert f"the metric awkward.faulty {words}" in error
+        assert f".faulty {words}" in error
     for target, words in (("awkward.nothing", "cannot be imported"), ("awkward.halving", r"\(model, rows, epoch\)")):
         with pytest.raises(LaeError, match=words):
             planned(f"metrics=[{target}]")

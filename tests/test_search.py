@@ -127,6 +127,14 @@ def test_a_search_killed_at_random_moments_ends_as_an_unbroken_one(store):
     assert "RUNNING" not in {run.info.status for run in runs_of()}
 
 
+def test_a_preset_may_hold_a_search_and_its_winners_command_trains_one_run(store):
+    sweep("experiment=tuned k=2 split.train_rows=200 epochs=6 search.trials=3 search.final_seeds=1")
+    [search] = load().searches
+    assert (search.metric, len(search.trials)) == ("decoder/angle_max_deg", 3)
+    [again] = sweep(f"{search.command.removeprefix('python -m lae.train ')} seed=1")
+    assert again.reused
+
+
 def test_diverged_refused_and_repeated_trials_are_results(store):
     space = "optimizer=sgd optimizer.lr=1e-9,0.05,1e9"  # the first is below the schedule's last rate
     sweep(f"{bare()} search=random search.trials=12 search.metric=decoder/angle_max_deg epochs=20 {space}")

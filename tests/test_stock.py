@@ -7,9 +7,21 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import assert_whole, background, checkpoints, curve, dataset, kill_tree, planned, runs_of, sweep, wait_for
+from helpers import (
+    assert_whole,
+    background,
+    checkpoints,
+    curve,
+    dataset,
+    kill_tree,
+    planned,
+    runs_of,
+    sweep,
+    train,
+    wait_for,
+)
 from test_engine import Textbook
-from test_own_code import paused_at_every_epoch
+from test_own_code import own, paused_at_every_epoch
 from torch.optim import lr_scheduler as schedulers
 
 from lae.engine import batches
@@ -148,7 +160,7 @@ def test_what_cannot_work_is_refused_before_any_run(words, error):
         "k=2,3",
         "architecture=mlp",
         option("optimizer", "RMSprop"),
-        "~architecture +architecture={_target_:awkward.Annealed}",
+        "~architecture +architecture={_target_:awkward.Normalised}",
     ],
 )
 def test_a_finished_run_at_a_constant_rate_goes_on(store, choice, monkeypatch):
@@ -162,3 +174,8 @@ def test_a_finished_run_at_a_constant_rate_goes_on(store, choice, monkeypatch):
     assert epochs == {4, 5}
     assert Path(f"mlartifacts/{longer[0].run_id}/artifacts/model-epoch1.npz").exists()
     assert_whole(f"{line} epochs=3,5")
+
+
+def test_a_model_that_holds_on_to_its_batch_leaves_no_state_in_the_store():
+    [result] = train(f"{dataset()} schedule=constant epochs=1 {own('architecture', 'Annealed')}")
+    assert (result.status, "state.pt" in result.files) == ("finished", False)

@@ -63,7 +63,7 @@ class Runner:
     --------
     >>> from lae.grid import compose
     >>> from lae.runner.events import Advanced
-    >>> request = compose(["dataset=line", "epochs=2,100000", "compute.checkpoint_seconds=0"])
+    >>> request = compose(["dataset=line", "optimizer=adam", "epochs=2,100000", "compute.checkpoint_seconds=0"])
     >>> with Runner(request.settings, request.name, request.command) as runner:
     ...     short, long = runner.submit(request.specs)
     ...     for event in runner.events():

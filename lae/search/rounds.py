@@ -116,18 +116,18 @@ class Rounds:
             if runner.settings.dry_run:
                 return
             going = [entry for entry in going if not self._has_ended_by(entry, epoch)]
+            losers = []
             for study in self.studies:
                 own = {entry.trial.number: entry for entry in going if entry.study is study}
                 values = {number: self._curve(entry)[int(epoch)] for number, entry in own.items()}
-                for number in study.losers(values, rung):
-                    _, trial, run = own[number]
-                    runner.prune(run)
-                    self._close(trial, run, "pruned", values[number], int(epoch))
-            going = [entry for entry in going if entry.trial.state != "pruned"]
+                losers += [own[number] for number in study.losers(values, rung)]
+            going = [entry for entry in going if entry not in losers]
+            runner.resume([entry.run for entry in going], until=epoch * REDUCTION)  # they train while we write
+            for entry in losers:
+                runner.prune(entry.run)
+                self._close(entry.trial, entry.run, "pruned", self._curve(entry)[int(epoch)], int(epoch))
             rung += 1
             epoch *= REDUCTION
-            runner.resume([entry.run for entry in going], until=epoch)
-        yield from self._quiet_events()
 
     def _quiet_events(self) -> Iterator[Event]:
         """A line for each round takes the place of the progress bar."""

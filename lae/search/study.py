@@ -54,13 +54,9 @@ class Study:
         return trial
 
     def losers(self, values: dict[int, float], rung: int) -> list[int]:
-        """Of these trials, by number, the ones to stop at a rung, which counts from 0.
-
-        The pruner knows only the trials that it has judged already. So the best come first, and none goes on merely
-        for being early.
-        """
+        """Of these trials, by number, the ones to stop at a rung, which counts from 0."""
         stopped = []
-        for number in sorted(values, key=lambda number: self._sign * values[number]):
+        for number in sorted(values):
             self._asked[number].report(self._sign * values[number], REDUCTION**rung)
             if self._asked[number].should_prune():
                 stopped.append(number)
