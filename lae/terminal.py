@@ -183,6 +183,8 @@ class Meter:
 
     def add(self, pending: list[Member]) -> None:
         """More runs to wait for."""
+        if not self._runs:  # a search's trials may have come before
+            self._started = time.monotonic()
         costs = {member.run: packing.cost([member]) for member in pending}
         self._left |= costs
         self._runs += len(costs)

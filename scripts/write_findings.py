@@ -18,21 +18,27 @@ from scipy import stats
 from lae.errors import exit_on_error
 from lae.metrics import (
     ACCURACY,
+    ACTIVE_UNITS,
     AXIS_ANGLES,
     AXIS_DISTANCE,
     EIGENVALUE_ERROR,
+    ELBO,
     ENCODER_LOW_VARIANCE_SHARE,
     ENCODER_MEAN_ANGLE,
+    FIT_LARGEST_ANGLE,
     HELD_OUT_LARGEST_ANGLE,
     HELD_OUT_MEAN_ANGLE,
     LARGEST_ANGLE,
+    LIKELIHOOD,
     MEAN_ANGLE,
     MEAN_ANGLE_FLOOR,
+    NONLINEAR_SHARE,
     PCA_TEST_ERROR,
     TEST_ERROR,
     UNIT_ANGLE,
     title,
 )
+from lae.tracking import names
 from multirun_analysis import (
     contrasts,
     convergence,
@@ -186,6 +192,39 @@ def last_direction() -> pd.DataFrame:
     return table.rename(columns={"reached": "seeds that learnt the subspace"})
 
 
+def tuned() -> pd.DataFrame:
+    """Tabulate each search's winner: in its trial, and on fresh seeds beside the default settings."""
+    results = preset("tuned")
+    runs = verdicts(results)
+    configuration = runs["run_id"].map(lambda run_id: results.stored[run_id].tags[names.CONFIGURATION])
+    rows = []
+    for search in results.searches:
+        trial = search.trials[search.winner]
+        row = {"k": search.name.removeprefix("k="), **trial.settings, "in its trial (°)": f"{trial.value:.2g}"}
+        for heading, which in {"on fresh seeds (°)": search.final, "default settings (°)": search.baseline}.items():
+            angles = runs.loc[configuration == which, LARGEST_ANGLE]
+            row[heading] = f"{angles.median():.2g} ({angles.min():.2g} to {angles.max():.2g})"
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def gain() -> pd.DataFrame:
+    """Tabulate an `mlp`'s error as a share of PCA's, and how near its best linear fit comes to PCA's subspace."""
+    results = preset("gain")
+    rows = []
+    for (dataset, k), runs in results.finished.groupby(["dataset", "k"], sort=False):
+        angles = [results.arrays(run_id, "history.npz")[FIT_LARGEST_ANGLE] for run_id in runs["run_id"]]
+        columns = {
+            "test error, as a share of PCA's": (runs[TEST_ERROR] / runs[PCA_TEST_ERROR]).map("{:.0%}".format),
+            "nonlinear share": runs[NONLINEAR_SHARE].map("{:.0%}".format),
+            "fit's largest angle at its lowest (°)": [f"{curve.min():.0f}" for curve in angles],
+            "in epoch": [str(curve.argmin()) for curve in angles],
+            "at the end (°)": [f"{curve[-1]:.0f}" for curve in angles],
+        }
+        rows.append({"dataset": dataset, "k": k} | {heading: ", ".join(cells) for heading, cells in columns.items()})
+    return pd.DataFrame(rows)
+
+
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {  # by the names in the pages' markers
     "paper1": lambda: beside_published("paper1"),
     "paper2": lambda: beside_published("paper2"),
@@ -207,7 +246,10 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {  # by the names in the pages' 
     ),
     "fashion": lambda: overview("fashion", MEAN_ANGLE, TEST_ERROR, PCA_TEST_ERROR),
     "exact": lambda: overview("exact", MEAN_ANGLE, LARGEST_ANGLE),
+    "tuned": tuned,
     "axes": axes,
+    "collapse": lambda: overview("collapse", ACTIVE_UNITS, ELBO, LIKELIHOOD),
+    "gain": gain,
     "nonlinear": lambda: overview("nonlinear", TEST_ERROR, PCA_TEST_ERROR),
     "coverage": lambda: coverage(preset("last_direction")),
     "false_alarms": lambda: false_alarms(preset("last_direction")),

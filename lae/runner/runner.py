@@ -189,7 +189,8 @@ class Runner:
             del self._paused[run]
             if stored := self._dormant.pop(run, None):
                 self._recorder.reopen(stored)
-        self._queue(behind)
+        if behind:
+            self._queue(behind)
 
     def prune(self, run: Run) -> None:
         """End a paused trial for good. One that has ended already stays as it is."""
