@@ -49,9 +49,9 @@ def captured(units: np.ndarray, axes: np.ndarray) -> np.ndarray:
 
 
 def angles_to_span(axes: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """For each axis, its angle in radians to the span of an orthonormal `basis` (d, any)."""
-    along = basis.T @ axes
-    return np.arctan2(np.linalg.norm(axes - basis @ along, axis=0), np.linalg.norm(along, axis=0))
+    """For each axis, its angle in radians to the span of an orthonormal `basis` (..., d, any)."""
+    along = basis.mT @ axes
+    return np.arctan2(np.linalg.norm(axes - basis @ along, axis=-2), np.linalg.norm(along, axis=-2))
 
 
 def missed(captured: np.ndarray) -> np.ndarray:

@@ -36,35 +36,42 @@ def orthonormal_basis(matrix: ArrayLike) -> np.ndarray:
     columns = np.asarray(matrix, dtype=np.float64)
     if columns.ndim != 2 or not columns.size:
         raise ValueError(f"a subspace is given as a matrix with at least one column, got shape {columns.shape}")
-    sizes = np.abs(columns).max(axis=0)
+    basis = padded_bases(columns)
+    return basis[:, basis.any(axis=0)]
+
+
+def padded_bases(matrices: np.ndarray) -> np.ndarray:
+    """`orthonormal_basis` of each of `matrices` (..., d, k), with a column of zeros for each lost dimension."""
+    sizes = np.abs(matrices).max(axis=-2, keepdims=True)
     if not np.isfinite(sizes).all():
         raise ValueError("the matrix holds NaN or infinite values")
     # A column's length says nothing of its direction, unless it has vanished beside the others.
-    alive = sizes > EPSILON * sizes.max()
-    if not alive.any():
-        return columns[:, :0]
-    q, r = np.linalg.qr(columns[:, alive] / sizes[alive])
-    pivots = np.abs(np.diag(r))
-    if pivots.min() > 1e-4 * pivots.max():
-        return q
-    left, values, _ = np.linalg.svd(r, full_matrices=False)
-    return q @ left[:, values > values[0] * max(columns.shape) * EPSILON]
+    sizes[sizes <= EPSILON * sizes.max(axis=-1, keepdims=True)] = np.inf
+    q, r = np.linalg.qr(matrices / sizes)
+    pivots = np.abs(np.linalg.diagonal(r))
+    doubtful = pivots.min(axis=-1) <= 1e-4 * pivots.max(axis=-1)
+    if doubtful.any():
+        left, values, _ = np.linalg.svd(r[doubtful], full_matrices=False)
+        is_kept = values > values[:, :1] * max(matrices.shape[-2:]) * EPSILON
+        q[doubtful] = q[doubtful] @ (left * is_kept[:, None])
+    return q
 
 
 def angles_between_bases(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
     """`count` principal angles of two orthonormal bases, filled up with right angles.
 
-    Cosines lose the small angles and sines the large ones, so each serves its own half
-    (Knyazev and Argentati, 2002).
+    `a` may be what `padded_bases` gives, if it is no narrower than `b`. Cosines lose the small angles and sines the
+    large ones, so each serves its own half (Knyazev and Argentati, 2002).
     """
-    wide, narrow = (a, b) if a.shape[1] >= b.shape[1] else (b, a)
-    overlap = wide.T @ narrow
-    sines = np.linalg.svd(narrow - wide @ overlap, compute_uv=False)[::-1]
+    wide, narrow = (a, b) if a.shape[-1] >= b.shape[-1] else (b, a)
+    overlap = wide.mT @ narrow
+    sines = np.linalg.svd(narrow - wide @ overlap, compute_uv=False)[..., ::-1]
     angles = np.arcsin(np.minimum(sines, 1))
     large = angles > np.pi / 4
     if large.any():
         angles[large] = np.arccos(np.linalg.svd(overlap, compute_uv=False)[large])
-    return np.concatenate([np.sort(angles), np.full(count - len(angles), np.pi / 2)])
+    lost = np.full((*angles.shape[:-1], count - angles.shape[-1]), np.pi / 2)
+    return np.concatenate([np.sort(angles), lost], axis=-1)
 
 
 def principal_angles(a: ArrayLike, b: ArrayLike) -> np.ndarray:

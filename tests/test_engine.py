@@ -8,6 +8,7 @@ from torch import nn
 
 from lae.checkpoint import Progress
 from lae.config import schedules
+from lae.config.options.objectives import Form
 from lae.engine import batches
 from lae.engine.loop import advance
 from lae.engine.models import FastLayer, Linear, Mlp
@@ -92,7 +93,7 @@ def assert_stack_matches_autograd(shapes, rows, features, dtype, tolerance):
     torch.manual_seed(0)
     models, x = [Linear(features, *shape).to(dtype) for shape in shapes], torch.randn(rows, features, dtype=dtype) + 1
     with torch.no_grad():
-        found = Stack(models).gradients(x)
+        found = Stack(models, [Form()] * len(models)).gradients(x)
     for model, gradients in zip(models, found, strict=True):
         loss = nn.functional.mse_loss(model.decode(model.encode(x)), x)
         for ours, theirs in zip(gradients, torch.autograd.grad(loss, list(model.parameters())), strict=True):

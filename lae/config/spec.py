@@ -99,8 +99,12 @@ class RunSpec(Values):
     @property
     def closed_form(self) -> bool:
         """Whether the run takes the hand-derived gradient, which lets it share products with other runs."""
-        is_plain = self.architecture.is_linear and self.objective == o.Mse() and not self.is_stock
-        return is_plain and self.batch_size is not None
+        return self.architecture.is_linear and isinstance(self.objective, o.Formed) and self.takes_fused_steps
+
+    @property
+    def takes_fused_steps(self) -> bool:
+        """Whether its optimizer is the built-in Adam, AdamW or SGD, under a schedule that is a function."""
+        return isinstance(self.optimizer, o.Adam | o.Sgd) and not self.is_stock
 
     def batches(self, rows: int) -> int:
         """How many there are in an epoch over so many training rows."""

@@ -26,6 +26,16 @@ class Moments:
     mean: np.ndarray
     covariance: np.ndarray  # about `mean`, divided by n
 
+    @cached_property
+    def varying(self) -> np.ndarray:
+        """The features that are not constant, as an image's border is."""
+        return np.flatnonzero(self.covariance.any(axis=0))
+
+    @cached_property
+    def of_varying(self) -> np.ndarray:
+        """The covariance of those alone."""
+        return self.covariance[np.ix_(self.varying, self.varying)]
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:

@@ -21,14 +21,13 @@ class Covariance:
     """All that a linear model's loss needs to know of any number of rows."""
 
     mean: Tensor
-    varying: Tensor  # the features that are not constant, as an image's border is
+    varying: Tensor  # the features that are not constant
     matrix: Tensor  # of those alone
 
     @classmethod
     def of(cls, moments: Moments, device: str) -> Self:
-        varying = np.flatnonzero(moments.covariance.any(axis=0))
-        arrays = moments.mean, varying, moments.covariance[np.ix_(varying, varying)]
-        return cls(*(torch.tensor(array, device=device) for array in arrays))
+        arrays = moments.mean, moments.varying, moments.of_varying
+        return cls(*(torch.as_tensor(array, device=device) for array in arrays))
 
 
 Batch = Tensor | Covariance
@@ -49,7 +48,7 @@ class Tensors:
         self.device = device
         self._resident: dict[str, Tensor] = {}
 
-    def _held(self, part: str) -> Tensor | None:
+    def held(self, part: str) -> Tensor | None:
         """All of a part's rows on the device, unless they are so many that they must stream."""
         rows: Rows = getattr(self.data, part)
         if part not in self._resident and len(rows) * rows.features * np.dtype(self.dtype).itemsize <= IN_MEMORY_BYTES:
@@ -62,7 +61,7 @@ class Tensors:
     def minibatches(self, size: int, seed: int, epoch: int) -> Iterator[Tensor]:
         """An epoch's batches of training rows. The last may be smaller."""
         order = torch.from_numpy(shuffled(len(self.data.train), seed, epoch))
-        held = self._held("train")
+        held = self.held("train")
         if held is None:
             return (self._take("train", which.numpy(), self.dtype) for which in order.split(size))
         return (held.index_select(0, which) for which in order.to(self.device).split(size))
@@ -76,8 +75,20 @@ class Tensors:
 
     def full_batch(self) -> Tensor:
         """A copy of all the training rows in one piece, for code whose loss may be no mean over rows."""
-        held = self._held("train")
+        held = self.held("train")
         return self._take("train", slice(None), self.dtype) if held is None else held.clone()
+
+    @cached_property
+    def stand_ins(self) -> Tensor:
+        """As few rows as can have the training rows' mean and covariance, and so a linear model's gradient on them."""
+        pca = self.data.pca
+        count = pca.rank + 1
+        spread = (pca.axes * np.sqrt(count * pca.eigenvalues)).T
+        # A reflection with one more row, which keeps their scatter and makes their sum 0.
+        total = spread.sum(axis=0)
+        last = -total / np.sqrt(count)
+        rows = np.vstack([spread - (total + last) / pca.rank, last]) + self.data.mean
+        return torch.from_numpy(rows.astype(self.dtype, order="C")).to(self.device)
 
     def whole(self, part: str, quadratic: bool) -> Shares:
         """All of a part. A `quadratic` loss gets it in float64, and as a covariance where the data has one."""
@@ -86,7 +97,7 @@ class Tensors:
             return
         count = len(getattr(self.data, part))
         dtype = "float64" if quadratic else self.dtype
-        held = self._held(part) if dtype == self.dtype else None
+        held = self.held(part) if dtype == self.dtype else None
         for span in spans(count, min(self.data.train.features, 1 << 15), 1 << 21):
             yield (span.stop - span.start) / count, self._take(part, span, dtype) if held is None else held[span]
 

@@ -20,7 +20,7 @@ from lae.engine.batches import Batch, Tensors
 from lae.engine.losses import Loss, loss_function
 from lae.engine.plateau import Watch
 from lae.engine.randomness import seed_all, seeded
-from lae.engine.snapshot import Snapshot
+from lae.engine.snapshot import Snapshot, measure_together
 from lae.engine.stock import Stock
 from lae.engine.updates import FirstOrder, Gradient, Lbfgs, OneByOne
 from lae.engine.variational import SampledLoss
@@ -28,6 +28,9 @@ from lae.errors import LaeError
 from lae.text import as_number
 
 BLOWN_UP = 1000  # a final loss this many times the first one and the data's variance has diverged, though finite
+TAME = 1e15  # weights of a smaller norm give a linear model a finite error
+MOST_WAITING = 200  # epochs that wait to be measured
+MOST_WAITING_WEIGHTS = 50_000  # of all those epochs; more would leave the processor's cache
 
 
 class UnreadableStateError(Exception):
@@ -46,6 +49,7 @@ class Learner:
         self._earlier = progress.history
         self._rows: list[dict[str, Any]] = []  # of the epochs since
         self._files = dict(progress.files)  # those of `save_epochs` so far
+        self._waiting: list[tuple[models.Frozen, float]] = []  # later ones, with their rates, not yet measured
         self._has_converged = False
 
         data = tensors.data
@@ -66,6 +70,8 @@ class Learner:
         self._asks_for_epoch = bool(asked_for(getattr(self.loss, "forward", self.loss), {"epoch": 0}))
         self._watch = self._watch_for_a_plateau()
         self._best: dict[str, Tensor] = {}  # the weights at the lowest validation error that the watch has seen
+        may_wait = spec.closed_form and data.moments and not self._watch and not spec.metrics
+        self._room = min(MOST_WAITING, MOST_WAITING_WEIGHTS // (spec.k * data.train.features)) if may_wait else 0
         if progress.epoch < 0:
             self.optimizer = self._optimizer(None)
             self.record()
@@ -168,8 +174,14 @@ class Learner:
         return self.gradient(self.tensors.whole("train", quadratic=on_covariance))
 
     def record(self, converged: bool = False) -> None:
-        """Measure the epoch just ended, and settle whether the run goes on."""
+        """Measure the epoch just ended, now or later, and settle whether the run goes on."""
         spec = self.spec
+        if self._can_wait():
+            self._waiting.append((models.Frozen(self.model), self.rate))
+            if len(self._waiting) == self._room:
+                self._catch_up()
+            return
+        self._catch_up()
         self.model.eval()
         self._take_snapshot()
         self._has_converged = converged
@@ -184,18 +196,35 @@ class Learner:
         elif isinstance(self.optimizer, Stock):
             self.optimizer.end_epoch(errors.get("validation", errors["train"]))
         if self.epoch in spec.save_epochs:
-            self._files[model_at(self.epoch)] = to_npz(results.stored_model(self.snapshot, self._copy_of_model())[1])
+            self._files[model_at(self.epoch)] = to_npz(results.stored_model(self.snapshot, self.copy_of_model())[1])
         if self._watch:
             is_last = self._follow(self._watch, is_last)
         row = self._tally.take_means() if self._tally else {}
         row |= self.snapshot.measure(each_epoch=True)
         if spec.metrics:
-            row |= own_values.measure(spec.metrics, self._copy_of_model, self.tensors.shown, self.epoch)
-        self._rows.append(row | {metrics.RATE: spec.optimizer.on_users_numbers(self.rate, self.tensors.data)})
+            row |= own_values.measure(spec.metrics, self.copy_of_model, self.tensors.shown, self.epoch)
+        self._add(row, self.rate)
         if is_last:
             self.status = "finished"
 
-    def _copy_of_model(self) -> models.Autoencoder:
+    def _can_wait(self) -> bool:
+        """Whether nothing depends on this epoch's measurements."""
+        is_plain = 0 < self.epoch < self.spec.epochs and self.epoch not in self.spec.save_epochs
+        return self._room > 1 and is_plain and all(float(weight.detach().norm()) < TAME for weight in self.parameters)
+
+    def _catch_up(self) -> None:
+        if not self._waiting:
+            return
+        snapshots = [Snapshot(self.spec, model, self.loss, self.tensors, self.reference) for model, _ in self._waiting]
+        measure_together(snapshots)
+        for snapshot, (_, rate) in zip(snapshots, self._waiting, strict=True):
+            self._add(snapshot.measure(each_epoch=True), rate)
+        self._waiting.clear()
+
+    def _add(self, row: dict[str, Any], rate: float) -> None:
+        self._rows.append(row | {metrics.RATE: self.spec.optimizer.on_users_numbers(rate, self.tensors.data)})
+
+    def copy_of_model(self) -> models.Autoencoder:
         """As a checkpoint would give it, on stock layers."""
         with seeded(self.spec.init_seed):
             copy = self._new_model(fast=False).to(self.spec.device)
@@ -232,6 +261,7 @@ class Learner:
 
     def history(self) -> Arrays:
         """Each metric, with a row for each epoch from 0."""
+        self._catch_up()
         epochs_before = len(self._earlier.get(metrics.RATE, ()))
         history = {}
         for name in dict.fromkeys([*self._earlier, *(name for row in self._rows for name in row)]):

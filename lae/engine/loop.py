@@ -3,26 +3,19 @@
 So a worker holds nothing that matters: checkpoints, live progress and retries all follow from calling it again.
 """
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import cast
-
-import numpy as np
-import torch
+from functools import lru_cache
 
 from lae.checkpoint import Progress
 from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.engine.batches import Tensors
 from lae.engine.learner import Learner, UnreadableStateError
-from lae.engine.preconditioner import Variables
-from lae.engine.randomness import seed_all
-from lae.engine.stack import Stack
-from lae.engine.stock import Stock
-from lae.engine.updates import FirstOrder, Gradient, Lbfgs
+from lae.engine.teams import teams
 from lae.errors import located
 
 _tensors = lru_cache(maxsize=1)(Tensors)
@@ -31,9 +24,9 @@ _tensors = lru_cache(maxsize=1)(Tensors)
 def advance(
     data: Dataset, runs: Sequence[tuple[RunSpec, Progress]], seconds: float, until: float = math.inf
 ) -> list[Progress]:
-    """Train whole epochs, until `seconds` have passed, the epoch `until` has, or a run ends. An error fails its run.
+    """Train whole epochs, until `seconds` have passed, the epoch `until` has, or all end. An error fails its run.
 
-    Several runs must be `closed_form`, at one epoch, and alike in data, batches, dtype and device.
+    The runs must be at one epoch, and alike in dtype and device.
     """
     deadline = time.monotonic() + seconds
     spec, progress = runs[0]
@@ -51,47 +44,15 @@ def advance(
 
 
 def train(learners: list[Learner], deadline: float = math.inf, until: float = math.inf) -> None:
-    """Until one of them ends, they reach the epoch `until`, or one ends after the monotonic clock's `deadline`."""
-    stack = Stack([learner.model for learner in learners]) if learners[0].spec.closed_form else None
-    while learners[0].epoch < until and all(learner.status == "unfinished" for learner in learners):
-        converged = _train_epoch(learners, stack)
-        for learner in learners:
-            learner.epoch += 1
-            learner.record(converged)
-        if time.monotonic() >= deadline:
-            break
-
-
-@torch.no_grad()
-def _train_epoch(learners: list[Learner], stack: Stack | None) -> bool:
-    """Returns whether the optimizer has converged."""
-    lead = learners[0]
-    spec = lead.spec
-    epoch = lead.epoch + 1
-    rates = [learner.begin_epoch() for learner in learners]
-    if stack is None:
-        lead.model.train()
-        [seed] = np.random.SeedSequence([spec.shuffle_seed, epoch, 1]).generate_state(1)
-        seed_all(int(seed), spec.device)  # for dropout and the like
-
-    if isinstance(lead.optimizer, Lbfgs):
-        is_ours = spec.architecture.is_linear and not spec.is_custom
-        changed = Variables(lead.model, lead.tensors.data, lead.snapshot.errors["train"]) if is_ours else None
-        return lead.optimizer.minimise(lead.full_gradient, changed)
-    if spec.batch_size is None:
-        _step(lead, lead.full_gradient)
-        return False
-    for x in lead.tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch):
-        if stack is None:
-            _step(lead, partial(lead.gradient, [(1.0, x)]))
-            continue
-        for learner, gradient, rate in zip(learners, stack.gradients(x), rates, strict=True):
-            cast(FirstOrder, learner.optimizer).step(gradient, rate)
-    return False
-
-
-def _step(learner: Learner, gradient: Callable[[], Gradient]) -> None:
-    if isinstance(learner.optimizer, Stock):
-        learner.optimizer.step(gradient)
-    else:
-        cast(FirstOrder, learner.optimizer).step(gradient().tensors, learner.rate)
+    """Until all have ended, they reach the epoch `until`, or an epoch ends after the monotonic clock's `deadline`."""
+    while going := [learner for learner in learners if learner.status == "unfinished" and learner.epoch < until]:
+        with contextlib.ExitStack() as disbanding:
+            formed = [disbanding.enter_context(contextlib.closing(team)) for team in teams(going)]
+            while going[0].epoch < until and all(learner.status == "unfinished" for learner in going):
+                for team in formed:
+                    converged = team.train_epoch([learner.begin_epoch() for learner in team.learners])
+                    for learner in team.learners:
+                        learner.epoch += 1
+                        learner.record(converged)
+                if time.monotonic() >= deadline:
+                    return

@@ -16,7 +16,7 @@ Autoencoder = Any  # a user's module need not inherit from anything of ours
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU, "silu": nn.SiLU, "elu": nn.ELU, "sigmoid": nn.Sigmoid}
 
 
-class _BuiltIn(nn.Module):
+class _Forward:
     encode: Any
     decode: Any
 
@@ -25,17 +25,13 @@ class _BuiltIn(nn.Module):
         return self.decode(self.encode(x))
 
 
-class Linear(_BuiltIn):
+class LinearMap(_Forward):
     """x ↦ (x Eᵀ + b) V + c. The decoder V = Dᵀ is kept as (k, d), like the encoder, so that the two stack."""
 
-    def __init__(self, features: int, k: int, tied: bool, bias: bool) -> None:
-        super().__init__()
-        first = nn.Linear(features, k, bias)
-        second = nn.Linear(k, features, bias)
-        self.encoder = first.weight
-        self.decoder = None if tied else nn.Parameter(second.weight.detach().T.contiguous())
-        self.code_bias: nn.Parameter | None = first.bias
-        self.output_bias: nn.Parameter | None = second.bias
+    encoder: Tensor
+    decoder: Tensor | None
+    code_bias: Tensor | None
+    output_bias: Tensor | None
 
     @property
     def decoder_rows(self) -> Tensor:
@@ -51,6 +47,31 @@ class Linear(_BuiltIn):
     def matrices(self) -> tuple[Tensor, Tensor]:
         """E (k, d) and D (d, k)."""
         return self.encoder, self.decoder_rows.T
+
+    def weights(self) -> tuple[Tensor | None, ...]:
+        """E, V, b and c, with None for each that it lacks."""
+        return self.encoder, self.decoder, self.code_bias, self.output_bias
+
+
+class Frozen(LinearMap):
+    """A copy of a linear model as it is now. It is no module, which would take far longer to make."""
+
+    def __init__(self, model: LinearMap) -> None:
+        copies: Any = [None if weight is None else weight.detach().clone() for weight in model.weights()]
+        self.encoder, self.decoder, self.code_bias, self.output_bias = copies
+
+
+class Linear(LinearMap, nn.Module):
+    """The four linear architectures."""
+
+    def __init__(self, features: int, k: int, tied: bool, bias: bool) -> None:
+        super().__init__()
+        first = nn.Linear(features, k, bias)
+        second = nn.Linear(k, features, bias)
+        self.encoder = first.weight
+        self.decoder = None if tied else nn.Parameter(second.weight.detach().T.contiguous())
+        self.code_bias = first.bias
+        self.output_bias = second.bias
 
     @torch.no_grad()
     def become_pca(self, axes: np.ndarray, mean: np.ndarray) -> None:
@@ -69,7 +90,7 @@ class FastLayer(nn.Linear):
         return matmul(input, self.weight.T) + self.bias
 
 
-class Mlp(_BuiltIn):
+class Mlp(_Forward, nn.Module):
     """Layers of sizes features, *widths, k in the encoder, and the reverse in the decoder."""
 
     def __init__(

@@ -1,8 +1,8 @@
 """A run's model at one moment, with all that `lae.metrics` can ask of it. Each thing is computed when first asked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,12 +13,29 @@ from lae.config.spec import RunSpec
 from lae.data.dataset import Dataset
 from lae.engine import baselines, variational
 from lae.engine.batches import Tensors
+from lae.engine.linear_errors import Weights, errors_from_moments
 from lae.engine.linear_fit import Fit, Sums
 from lae.engine.losses import Loss, mean_square, terms
 from lae.engine.models import Autoencoder
-from lae.geometry import angles_between_bases, orthonormal_basis, principal_angles
+from lae.geometry import angles_between_bases, orthonormal_basis, padded_bases, principal_angles
 
 HIGH_VARIANCE_SHARE = 0.99  # the directions beyond those that hold this much are the low-variance ones
+
+
+class _Subspace(NamedTuple):
+    """Angles to PCA's, each (..., k)."""
+
+    decoder_angles: np.ndarray
+    encoder_angles: np.ndarray
+    axis_angles: np.ndarray  # of each principal axis to the decoder's subspace
+
+    @classmethod
+    def of(cls, encoder: np.ndarray, decoder: np.ndarray, reference: np.ndarray) -> "_Subspace":
+        k = reference.shape[1]
+        basis = padded_bases(decoder)
+        of_decoder = angles_between_bases(basis, reference, k)
+        of_encoder = of_decoder if encoder is decoder else angles_between_bases(padded_bases(encoder), reference, k)
+        return cls(of_decoder, of_encoder, axes.angles_to_span(reference, basis))
 
 
 class Snapshot:
@@ -58,17 +75,19 @@ class Snapshot:
         if each_epoch and self.has_subspace:
             values[metrics.DECODER_ANGLES] = np.degrees(self.decoder_angles)
             values[metrics.ENCODER_ANGLES] = np.degrees(self.encoder_angles)
-            values[metrics.AXIS_ANGLES] = np.degrees(axes.angles_to_span(self.reference, self._decoder_basis))
+            values[metrics.AXIS_ANGLES] = np.degrees(self._subspace.axis_angles)
         return values
 
     @cached_property
     def errors(self) -> dict[str, float]:
         """The mean squared error per feature over each of the data's parts, in the data's units."""
+        if self.spec.architecture.is_linear and self.data.moments:
+            return errors_from_moments(_stacked([self.model]), self.data)[0]
         return {part: self._error(part) for part in self.data.parts}
 
     @torch.no_grad()
     def _error(self, part: str) -> float:
-        """For a built-in linear model in float64, and from the covariance where there is one."""
+        """By a pass over the rows, which for a built-in linear model is in float64."""
         linear = self.spec.architecture.is_linear
         total = 0.0
         for share, batch in self._tensors.whole(part, quadratic=linear):
@@ -145,20 +164,18 @@ class Snapshot:
         return self._units[1]
 
     @cached_property
-    def _decoder_basis(self) -> np.ndarray:
-        return orthonormal_basis(self.decoder)
+    def _subspace(self) -> _Subspace:
+        return _Subspace.of(self.encoder, self.decoder, self.reference)
 
-    @cached_property
+    @property
     def decoder_angles(self) -> np.ndarray:
         """(k,), between the decoder's subspace and PCA's."""
-        return angles_between_bases(self.reference, self._decoder_basis, self.spec.k)
+        return self._subspace.decoder_angles
 
-    @cached_property
+    @property
     def encoder_angles(self) -> np.ndarray:
         """(k,), between the encoder's subspace and PCA's."""
-        if self.encoder is self.decoder:
-            return self.decoder_angles
-        return angles_between_bases(self.reference, orthonormal_basis(self.encoder), self.spec.k)
+        return self._subspace.encoder_angles
 
     @cached_property
     def floor_angles(self) -> np.ndarray | None:
@@ -201,6 +218,26 @@ class Snapshot:
             assert self.encode
             return baselines.accuracy(self.data, self.encode)
         return baselines.baseline_accuracy(self.data, self.spec.k if inputs == "pca" else None)
+
+
+def measure_together(snapshots: Sequence[Snapshot]) -> None:
+    """Fill in the errors and angles of one linear run's epochs. For a small model, a hundred cost what a few do."""
+    first = snapshots[0]
+    weights = _stacked([snapshot.model for snapshot in snapshots])
+    errors = errors_from_moments(weights, first.data)
+    encoders = weights.encoder.mT
+    decoders = encoders if weights.decoder is None else weights.decoder.mT
+    subspaces = zip(*_Subspace.of(encoders, decoders, first.reference), strict=True)
+    for place, (snapshot, angles) in enumerate(zip(snapshots, subspaces, strict=True)):
+        snapshot.errors = errors[place]
+        snapshot._units = encoders[place], decoders[place]
+        snapshot._subspace = _Subspace(*angles)
+
+
+def _stacked(models: Sequence[Autoencoder]) -> Weights:
+    by_kind = zip(*(model.weights() for model in models), strict=True)
+    arrays: Any = [None if same[0] is None else to_numpy(torch.stack(same)) for same in by_kind]
+    return Weights(*arrays)
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:

@@ -16,6 +16,7 @@ from lae.runner.workers import Slice, Worker, WorkerLostError
 
 ATTEMPTS = 3
 STATE_BYTES_PER_SECOND = 10_000_000  # a larger state gets a longer slice, so that saving it stays a small share
+RUNS_PER_SLICE = 10  # and so does a larger pack, each of whose runs is built and recorded anew
 
 
 class Dispatcher:
@@ -111,7 +112,7 @@ class Dispatcher:
 
     def _advance(self, worker: Worker, pack: Pack) -> list[Progress]:
         state_bytes = sum(len(member.progress.state) for member in pack)
-        seconds = self._seconds * max(1, state_bytes / STATE_BYTES_PER_SECOND)
+        seconds = self._seconds * max(1, state_bytes / STATE_BYTES_PER_SECOND, len(pack) / RUNS_PER_SLICE)
         work = Slice.of(
             [(run.spec, progress) for run, progress in pack],
             seconds,

@@ -2,15 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from lae.checkpoint import Progress
+from lae.config import sharing
 from lae.data.source import IN_MEMORY_BYTES
 from lae.memory import available_memory, require_memory
 from lae.runner.plan import Run
 
 WIDEST_STACK = 256  # rows of weights; wider products are no faster, and fall out of the processor's cache
+LARGEST_BUNDLE = 32  # runs, on a CPU
+LARGEST_BUNDLE_ON_A_GPU = 256
+HOST_BYTES_OF_A_BUNDLE = 2e9  # its checkpoints pass through the host's memory
 WORKER_BYTES = 300_000_000  # PyTorch's own
 MULTIPLICATIONS_PER_THREAD = 1_500_000
 # What these cost beside their products, in multiplications.
@@ -25,7 +29,7 @@ class Member(NamedTuple):
     progress: Progress
 
 
-Pack = list[Member]  # runs that one worker trains together, on the same batches
+Pack = list[Member]  # runs that one worker trains together
 
 
 def width(run: Run) -> int:
@@ -53,26 +57,52 @@ def cost(pack: Pack) -> float:
     return sum(epoch_cost(run) * max(run.spec.epochs - progress.epoch, 1) for run, progress in pack)
 
 
+def _teams(members: Iterable[Member]) -> Iterator[tuple[str, Pack]]:
+    """Runs that can share the work of a step, and in what way."""
+    abreast: dict[Hashable, Pack] = defaultdict(list)
+    for member in members:
+        abreast[member.run.recipe, max(member.progress.epoch, 0)].append(member)
+    for group in abreast.values():
+        recipe = group[0].run.recipe
+        for kind, places in sharing.deal([member.run.spec for member in group], recipe.train_rows, recipe.features):
+            yield kind, [group[place] for place in places]
+
+
 def groups(members: Iterable[Member]) -> list[Pack]:
-    """Runs that can share the products with their batches."""
-    grouped: dict[Hashable, Pack] = defaultdict(list)
-    for run, progress in members:
-        spec = run.spec
-        batches = run.recipe, spec.batch_size, spec.shuffle_seed, max(progress.epoch, 0), spec.dtype, spec.device
-        grouped[batches if spec.closed_form else run].append(Member(run, progress))
-    return list(grouped.values())
+    """Runs that can share the work of a step."""
+    return [group for _, group in _teams(members)]
 
 
-def pack(members: list[Member], workers: int) -> list[Pack]:
-    """Cut each group into packs of even cost, enough to busy every worker. The costliest packs come first."""
+def pack(members: list[Member], workers: int, card_bytes: float = math.inf) -> list[Pack]:
+    """Cut each group into packs of even cost, enough to busy every worker. The costliest packs come first.
+
+    `card_bytes` is the memory of a GPU.
+    """
     total = cost(members)
     packs = []
-    for group in groups(members):
-        rows = sum(min(width(member.run), WIDEST_STACK) for member in group)
-        to_fit_the_cache = math.ceil(rows / WIDEST_STACK)
+    for kind, group in _teams(members):
+        if kind == "bundle":
+            to_fit = math.ceil(len(group) / _largest_bundle(group[0].run, card_bytes))
+        else:
+            to_fit = math.ceil(sum(min(width(member.run), WIDEST_STACK) for member in group) / WIDEST_STACK)
         to_busy_the_workers = math.ceil(workers * cost(group) / total - 0.25)
-        packs += _share_out(group, min(max(to_fit_the_cache, to_busy_the_workers), len(group)))
+        packs += _share_out(group, min(max(to_fit, to_busy_the_workers), len(group)))
     return sorted(packs, key=lambda pack: -cost(pack))
+
+
+def _largest_bundle(run: Run, card_bytes: float) -> int:
+    spec = run.spec
+    if spec.device == "cpu" or spec.is_custom:  # whose size is unknown here
+        return LARGEST_BUNDLE
+    rows = min(spec.batch_size or math.inf, run.recipe.train_rows)
+    on_the_card = _weight_bytes(run) + 64 * rows * (run.recipe.features + width(run)) + 8 * run.recipe.train_rows
+    room = min(card_bytes / 2 / on_the_card, HOST_BYTES_OF_A_BUNDLE / _weight_bytes(run))
+    return max(1, int(min(LARGEST_BUNDLE_ON_A_GPU, room)))
+
+
+def _weight_bytes(run: Run) -> int:
+    spec = run.spec
+    return width(run) * run.recipe.features * spec.optimizer.copies_of_weights * (4 if spec.dtype == "float32" else 8)
 
 
 def _share_out(group: Pack, count: int) -> list[Pack]:
@@ -90,8 +120,7 @@ def _bytes_needed(pack: Pack) -> float:
     run = max((member.run for member in pack), key=width)
     spec = run.spec
     n, d = run.recipe.train_rows, run.recipe.features
-    bytes_per_weight = spec.optimizer.copies_of_weights * (4 if spec.dtype == "float32" else 8)
-    weights = sum(width(member.run) for member in pack) * d * bytes_per_weight
+    weights = sum(_weight_bytes(member.run) for member in pack)
     full_batch = n if spec.is_custom else 0  # ours goes through the rows in pieces
     batch = 16 * d * min(spec.batch_size or full_batch, n)
     rows = min(2 * IN_MEMORY_BYTES, 8 * run.recipe.source.values.size)

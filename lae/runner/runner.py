@@ -134,7 +134,7 @@ class Runner:
         list of Run
             Each distinct run once. One that was submitted before is the same object, and is not queued again.
         """
-        self._pool.require_devices(specs)
+        self._pool.take_on_devices(specs)
         planned = self._planner.plan(specs, rows, tags)
         new = [run for run in planned if run.planned.identity not in self._by_identity]
         self._events.extend(Note(text) for text in notes(new) if text not in self._said)
@@ -328,7 +328,7 @@ class Runner:
         unfinished = [
             member for member in pending if member.progress.status == "unfinished" and member.run not in self._paused
         ]
-        packs = packing.pack(unfinished, self._pool.lanes)
+        packs = packing.pack(unfinished, self._pool.lanes, self._pool.card_bytes)
         self._started.update(runs)
         self._events.append(Queued(list(done), pending, packs))
         if not self.settings.dry_run:

@@ -42,11 +42,15 @@ def _serve(questions: IO[bytes], answers: IO[bytes]) -> NoReturn:
 
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(questions, inbox), daemon=True).start()
-    threads, folder, search_path, environment = inbox.get()
+    threads, card, folder, search_path, environment = inbox.get()
     os.chdir(folder)
     sys.path[:] = search_path
     os.environ.clear()
     os.environ.update(environment, OPENBLAS_NUM_THREADS="1")  # for SciPy, which is loaded later if at all
+    if card is not None:
+        import torch
+
+        torch.cuda.set_device(card)
 
     recipe: Any = None
     while True:

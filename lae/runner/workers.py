@@ -92,8 +92,10 @@ class InlineWorker:
 class ProcessWorker:
     """A process on this machine. It is started when it first gets work, and again if it dies."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, card: int | None) -> None:
+        """`card` is the GPU that device=cuda means to it."""
         self._threads = threads
+        self._card = card
         self._stopped = False
         self._channel: processes.Channel | None = None
         self._recipe: Recipe | None = None  # what the process holds
@@ -119,7 +121,7 @@ class ProcessWorker:
         try:
             channel = self._channel = processes.start_worker()
             # Sent each time, because the fork server has them as they were when it started.
-            _send(channel, (self._threads, Path.cwd(), sys.path, dict(os.environ)))
+            _send(channel, (self._threads, self._card, Path.cwd(), sys.path, dict(os.environ)))
         except OSError as error:
             self._end()
             raise WorkerLostError(f"its worker process could not start ({cause(error)})") from error

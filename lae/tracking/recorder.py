@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import yaml
 
 from lae.checkpoint import Progress, to_npz
 from lae.errors import LaeError
-from lae.metrics import TRAIN_ERROR
 from lae.passwords import masked
 from lae.tracking import description, names
 from lae.tracking.description import Fate
@@ -18,7 +16,8 @@ from lae.tracking.earlier import find_earlier
 from lae.tracking.liveness import Owner
 from lae.tracking.manifest import Planned, read_plan, write_plan
 from lae.tracking.people import user_name
-from lae.tracking.store import DeletedError, Point, Store, StoredRun, has_tag
+from lae.tracking.points import new_points
+from lae.tracking.store import DeletedError, Store, StoredRun, has_tag
 from lae.tracking.upkeep import describe_from_store, mend
 from lae.tracking.views import write_view
 
@@ -157,7 +156,7 @@ class Recorder:
             for key in {names.FAILURE, names.ERROR} & run.tags.keys():
                 store.untag(run, key)
         params = {key: value for key, value in (planned.params | progress.params).items() if key not in run.params}
-        store.log(run, _new_points(progress, self._logged[identity]), params, tags)
+        store.log(run, new_points(progress, config["epochs"], self._logged[identity]), params, tags)
         run.params.update(params)
         if files:
             store.write(run, files)
@@ -205,19 +204,3 @@ class Recorder:
             describe_from_store(self.store, self.sweep)
             statuses = {status, *(run.status for run in runs)}
             self.store.set_status(self.sweep, next(bad for bad in ("KILLED", "FAILED", "FINISHED") if bad in statuses))
-
-
-def _new_points(progress: Progress, logged: dict[str, set[int]]) -> list[Point]:
-    """The points whose steps are not yet in `logged`, to which they are added."""
-    curves = {key: values.tolist() for key, values in progress.curves().items()}
-    if progress.status == "diverged" and curves:
-        # MLflow shows a metric's last value as the result, and sorts NaN last. A run's page hides such metrics.
-        losses = curves[TRAIN_ERROR]
-        curves = {key: [*values, math.nan] for key, values in curves.items()} | {"diverged/loss_train": losses}
-    points = []
-    for key, values in curves.items():
-        steps = logged.setdefault(key, set())
-        new = [(key, value, step) for step, value in enumerate(values) if step not in steps]
-        points += [point for point in new if not math.isnan(point[1]) or point[2] > progress.epoch]
-        steps.update(range(len(values)))
-    return points + [(key, value, progress.epoch) for key, value in progress.metrics.items() if key not in logged]

@@ -5,7 +5,7 @@ To add one, subclass `Objective` with its `value`, and name the class in a file 
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -58,18 +58,63 @@ class Objective(Option):
         )
 
 
+class Form(NamedTuple):
+    """What an objective adds to R, or how it weighs it."""
+
+    nested: bool = False  # R becomes its mean over j with the first j units alone
+    penalty: float = 0.0  # λ, on each unit's ‖Eᵢ‖² + ‖Dᵢ‖²
+    penalty_rises: bool = False  # evenly over the units, up to λ
+    pull: float = 0.0  # on ‖E − Dᵀ‖², which is 0 at PCA's solution
+    turns: bool = False  # see `Rotation`
+
+    def shares(self, rising: "Tensor") -> "Tensor":
+        """(k, k), the share of the j in which two units both take part. `rising` is 1/k, 2/k, ..., 1."""
+        used = rising.flip(0)
+        return used.minimum(used[:, None])
+
+    def penalties(self, rising: "Tensor") -> "Tensor":
+        """(k,), each unit's λ."""
+        return self.penalty * (rising if self.penalty_rises else rising.sign())
+
+
 @dataclass(frozen=True)
-class Mse(Objective):
+class Formed(Objective):
+    """An objective with a `Form`. Its gradient is known, so that its runs can share products: see `engine.stack`."""
+
+    def form(self, eigenvalue: float) -> Form:
+        """`eigenvalue` is the data's k-th."""
+        raise NotImplementedError
+
+    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+        form = self.form(eigenvalue)
+        if form.nested:
+            shares = form.shares(rising(terms.cross))
+            explained = 2 * (shares.diagonal() * terms.cross).sum() - (terms.codes * terms.gram * shares).sum()
+            value = terms.target - explained
+        else:
+            value = terms.error()
+        if form.penalty:
+            sizes = model.encoder.square().sum(1) + terms.gram.diagonal()
+            value = value + (form.penalties(rising(terms.cross)) * sizes).sum()
+        if form.pull and model.decoder is not None:
+            value = value + form.pull * (model.encoder - model.decoder).square().sum()
+        if form.turns:
+            value = value - _turn(model, terms)
+        return value
+
+
+@dataclass(frozen=True)
+class Mse(Formed):
     """R."""
 
     suits_any_model: ClassVar[bool] = True
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
-        return terms.error()
+    def form(self, eigenvalue: float) -> Form:
+        return Form()
 
 
 @dataclass(frozen=True)
-class L2(Objective):
+class L2(Formed):
     """R + λ(‖E‖² + ‖D‖²), with λ the `strength` times the k-th eigenvalue (Kunin et al., 2019)."""
 
     strength: PositiveFloat
@@ -80,12 +125,12 @@ class L2(Objective):
     def uniform_penalty(self, eigenvalue: float) -> float:
         return self.strength * eigenvalue
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
-        return terms.error() + self.uniform_penalty(eigenvalue) * _unit_sizes(model, terms).sum()
+    def form(self, eigenvalue: float) -> Form:
+        return Form(penalty=self.uniform_penalty(eigenvalue))
 
 
 @dataclass(frozen=True)
-class NonuniformL2(Objective):
+class NonuniformL2(Formed):
     """R + Σ λᵢ(‖Eᵢ‖² + ‖Dᵢ‖²), with λᵢ rising evenly to `strength` times the k-th eigenvalue (Bao et al., 2020)."""
 
     strength: PositiveFloat
@@ -93,40 +138,33 @@ class NonuniformL2(Objective):
     def __post_init__(self) -> None:
         _require_below_one(self.strength)
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
-        penalties = _rising(terms) * self.strength * eigenvalue
-        return terms.error() + (penalties * _unit_sizes(model, terms)).sum()
+    def form(self, eigenvalue: float) -> Form:
+        return Form(penalty=self.strength * eigenvalue, penalty_rises=True)
 
 
 @dataclass(frozen=True)
-class Nested(Objective):
-    """The mean over j of R with the first j units alone (Oftadeh et al., 2020)."""
+class Nested(Formed):
+    """The mean over j of R with the first j units alone (Oftadeh et al., 2020).
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
-        used = _rising(terms).flip(0)  # the share of the j in which each unit takes part
-        both_used = used.minimum(used[:, None])
-        error = terms.target - 2 * (used * terms.cross).sum() + (terms.codes * terms.gram * both_used).sum()
-        return error + _imbalance(model, eigenvalue)
+    Without a pull, untied weights drift along (aEᵢ, Dᵢ / a) until they stall.
+    """
+
+    def form(self, eigenvalue: float) -> Form:
+        return Form(nested=True, pull=eigenvalue)
 
 
 @dataclass(frozen=True)
-class Rotation(Objective):
+class Rotation(Formed):
     """R, with a gradient that also turns the units until their codes are uncorrelated (Bao et al., 2020).
 
     With T the strict upper triangle of z zᵀ and A = (T − Tᵀ) / 2, E's gradient loses AE and D's loses DAᵀ.
+    Without a pull, untied weights stop at codes that are uncorrelated on axes that are not orthogonal.
     """
 
     is_a_loss: ClassVar[bool] = False
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
-        codes = terms.codes
-        if model.code_bias is not None:  # a bias can take any value, and would skew the axes by as much
-            codes = codes - terms.code_mean.outer(terms.code_mean)
-        upper = codes.detach().to(model.encoder).triu(1)
-        skew = (upper - upper.T) / 2
-        # Because A is skew, this is 0, and only its gradient counts.
-        turn = sum((skew @ weight.detach() * weight).sum() for weight in (model.encoder, model.decoder_rows))
-        return terms.error() - turn + _imbalance(model, eigenvalue)
+    def form(self, eigenvalue: float) -> Form:
+        return Form(turns=True, pull=eigenvalue)
 
 
 @dataclass(frozen=True)
@@ -178,23 +216,22 @@ def _require_below_one(strength: float) -> None:
         raise ValueError(f"at strength={strength} the penalty collapses the last unit. It must be below 1")
 
 
-def _rising(terms: "Terms") -> "Tensor":
-    """1/k, 2/k, ..., 1."""
-    ones = terms.cross.new_ones(len(terms.cross))
+def rising(like: "Tensor") -> "Tensor":
+    """1/k, 2/k, ..., 1, for a tensor with k rows."""
+    ones = like.new_ones(len(like))
     return ones.cumsum(0) / len(ones)
 
 
-def _unit_sizes(model: "Linear", terms: "Terms") -> "Tensor":
-    """‖Eᵢ‖² + ‖Dᵢ‖² for each unit."""
-    return model.encoder.square().sum(1) + terms.gram.diagonal()
+def skew(codes: "Tensor", code_mean: "Tensor | None") -> "Tensor":
+    """`Rotation`'s A, from the means of z zᵀ and z. A bias can take any value, so with one the mean is taken out."""
+    if code_mean is not None:
+        codes = codes - code_mean.outer(code_mean)
+    upper = codes.triu(1)
+    return (upper - upper.T) / 2
 
 
-def _imbalance(model: "Linear", eigenvalue: float) -> "Tensor | float":
-    """A pull between E and Dᵀ for untied weights, which is 0 at PCA's solution.
-
-    Without it, `nested` drifts along (aEᵢ, Dᵢ / a) until it stalls, and `rotation` stops at codes that are
-    uncorrelated on axes that are not orthogonal.
-    """
-    if model.decoder is None:
-        return 0.0
-    return eigenvalue * (model.encoder - model.decoder).square().sum()
+def _turn(model: "Linear", terms: "Terms") -> "Tensor":
+    """Because A is skew, this is 0, and only its gradient counts."""
+    a = skew(terms.codes.detach(), None if model.code_bias is None else terms.code_mean).to(model.encoder)
+    of_encoder, of_decoder = ((a @ weight.detach() * weight).sum() for weight in (model.encoder, model.decoder_rows))
+    return of_encoder + of_decoder
