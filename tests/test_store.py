@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, assert_whole, checkpoints, cli, client, dataset, planned, runs_of, sweep, table, train
+from helpers import ROOT, assert_whole, checkpoints, cli, client, curve, dataset, planned, runs_of, sweep, table, train
 
 from lae import apply
 from lae.checkpoint import Progress, from_npz, to_npz
@@ -277,3 +277,18 @@ def test_a_whole_store_of_format_1_gives_the_same_numbers(folder, monkeypatch, c
     sweep("dataset=file dataset.path=rows.csv batch_size=1 epochs=2 k=1")
     assert "RUNNING" not in {run.info.status for run in runs_of() + runs_of("sweep")}
     assert {"code", "config", "data", "preprocess.rescale"} & set(load(all=True).factors) == {"code"}
+
+
+def test_a_long_run_keeps_every_epoch_in_its_file_and_sends_mlflow_the_same_few_however_it_pauses(store):
+    line = "dataset=line optimizer=adam batch_size=null epochs=3000"
+    sweep(f"{line} compute.checkpoint_seconds=1000")
+    sweep(f"{line} compute.checkpoint_seconds=0.01 rerun=true")
+    unbroken, paused = runs_of()
+    steps, values = curve(paused, "loss/train")
+    assert (steps, values) == curve(unbroken, "loss/train")
+    assert (steps[0], steps[-1]) == (0, 3000)
+    assert 100 < len(set(steps)) == len(steps) <= 500
+
+    history = np.load(client().download_artifacts(paused.info.run_id, "history.npz", "."))["loss/train"]
+    assert len(history) == 3001
+    assert history[steps].tolist() == values

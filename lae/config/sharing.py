@@ -29,7 +29,7 @@ def deal(specs: Sequence[RunSpec], rows: int, features: int) -> list[Team]:
     alike: dict[Hashable, list[int]] = defaultdict(list)
     for place, spec in enumerate(specs):
         if _suits_a_bundle(spec, rows, features):
-            shape = spec.architecture, spec.k, spec.objective, type(spec.optimizer)
+            shape: Hashable = spec.architecture, spec.k, spec.objective, type(spec.optimizer).__name__
             alike[shape, spec.batch_size, spec.dtype, spec.device].append(place)
     teams = [Team("bundle", places) for places in alike.values() if len(places) >= _fewest(specs[places[0]])]
 
