@@ -1,8 +1,8 @@
 """Prints the tables of docs/performance.md. Run nothing else on the machine meanwhile.
 
-Usage: python benchmarks/run.py [targets] [sweeps] [floor] [python] [latency] [reports] [data]
+Usage: python benchmarks/run.py [targets] [sweeps] [floor] [python] [latency] [reports] [data] [gpu]
 
-A workload's name, such as headline, gives its rows of `targets`.
+A workload's name, such as headline, gives its rows of `targets`. With no argument, all but `gpu` are printed.
 """
 
 import os
@@ -12,7 +12,7 @@ import time
 import numpy as np
 from joblib import cpu_count
 from PIL import Image
-from targets import HEADLINE, TRAIN, WORKLOADS, script, targets
+from targets import BASELINE, HEADLINE, TRAIN, WORKLOADS, script, targets
 from timing import CHECKOUT, Timing, empty_folder, heading, row, timed
 
 from lae.data.mnist import Mnist
@@ -117,6 +117,20 @@ def data() -> None:
         show("2,000 images of 256×256×3, k=36, 10 epochs", timed(line, folder))
 
 
+def gpu() -> None:
+    """The scripts train one run after another, so their time for 256 runs follows from that for 1 and for 5."""
+    heading("256 runs", "lae (s)", "rival", "1 run (s)", "5 runs (s)", "256 runs (s)", "ratio")
+    for name, spelled in ("k=8", "k=8"), ("architecture=mlp", "hidden=256"):
+        ours = timed(f"{TRAIN} -m {name} device=cuda 'seed=range(256)'").seconds
+        for style in "plain", "tuned":
+            line = f"{BASELINE / 'sweep.py'} -m {spelled} device=cuda style={style}"
+            one, five = (timed(f"{line} 'seed=range({runs})'").seconds for runs in (1, 5))
+            theirs = one + 255 * (five - one) / 4
+            row(
+                f"`{name}`", f"{ours:.1f}", style, f"{one:.1f}", f"{five:.1f}", f"{theirs:.0f}", f"{theirs / ours:.1f}×"
+            )
+
+
 SECTIONS = {
     "targets": lambda: targets([]),
     "sweeps": sweeps,
@@ -125,14 +139,15 @@ SECTIONS = {
     "latency": latency,
     "reports": reports,
     "data": data,
+    "gpu": gpu,
 }
 
 if __name__ == "__main__":
-    asked = sys.argv[1:] or list(SECTIONS)
+    asked = sys.argv[1:] or [section for section in SECTIONS if section != "gpu"]
     workloads = [workload.name for workload in WORKLOADS if workload.name in asked]
     if not set(asked) <= {*SECTIONS, *workloads}:
         sys.exit(__doc__)
-    if workloads or {"targets", "sweeps"} & set(asked):
+    if workloads or {"targets", "sweeps", "gpu"} & set(asked):
         Mnist("MNIST", os.environ.get("LAE_DATA_DIR")).read()  # so that no download is timed
     if workloads:
         targets(workloads)

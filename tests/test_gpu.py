@@ -5,10 +5,12 @@ import pytest
 import torch
 from helpers import assert_whole, cli, dataset, planned, runs_of, stored, table, train
 from test_own_code import MODELS, own
+from test_teams import MLP, assert_alike, kinds, learners, together
 
 from lae import Autoencoder
 from lae.checkpoint import Progress
 from lae.engine.loop import advance
+from lae.engine.teams import Bundled, teams
 from lae.trained import load_run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -36,6 +38,30 @@ def assert_as_on_the_cpu(line, tolerance=1e-9):
 )
 def test_built_in_options(grid):
     assert_as_on_the_cpu(f"{dataset()} epochs=4 dtype=float64 {grid}")
+
+
+@pytest.mark.parametrize(
+    "model", ["architecture=tied,untied_bias objective=mse,nested", f"{MLP} schedule=cosine,constant"]
+)
+@pytest.mark.parametrize("seconds", [0, np.inf])
+def test_a_bundle_ends_as_each_run_does_alone_on_the_cpu(model, seconds):
+    line = (
+        f"{dataset()} k=3 epochs=4 batch_size=37 dtype=float64 optimizer=adam optimizer.lr=0.01,0.003 seed=0,1 {model}"
+    )
+    assert kinds(f"{line} device=cuda") == {Bundled}
+    assert_alike(together(f"{line} device=cuda", seconds), train(line))
+
+
+def test_an_epoch_of_a_bundle_never_waits_for_the_card():
+    [team] = teams(learners(f"{dataset()} k=3 batch_size=37 optimizer=adam seed=0,1,2 device=cuda {MLP}"))
+    team.train_epoch([0.01] * 3)  # captures the graphs
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with pytest.warns(UserWarning, match="synchronizing") as waits:
+            team.train_epoch([0.01] * 3)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(waits) == 1  # to send the epoch's orders, before the first step
 
 
 def test_float32_on_images():

@@ -29,6 +29,7 @@ class Config:
     batch_size: int = 128
     lr: float = 1e-3
     seed: int = 0
+    device: str = "cpu"
     store: str = str(Path("baseline.db").resolve())
 
 
