@@ -4,6 +4,8 @@ import inspect
 import pkgutil
 import re
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -52,3 +54,11 @@ def test_lbfgs_still_keeps_all_its_state_under_the_first_parameter():  # in engi
     optimizer = torch.optim.LBFGS(parameters)
     optimizer.step(lambda: torch.tensor(0.0))
     assert [key is parameters[0] for key in optimizer.state] == [True]
+
+
+@pytest.mark.parametrize("optimizer", ["lbfgs", "adam"])
+def test_the_built_in_optimizers_still_leave_the_compiler_unloaded(optimizer):  # in engine/updates.py
+    fit = f"lae.Autoencoder(1, optimizer={optimizer!r}, epochs=1).fit([[0, 1], [1, 0], [2, 3]])"
+    subprocess.run(
+        [sys.executable, "-c", f"import lae, sys; {fit}; sys.exit('torch._dynamo' in sys.modules)"], check=True
+    )

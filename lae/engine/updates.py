@@ -4,6 +4,7 @@ Adam and SGD call its fused kernels directly. The `torch.optim` classes around t
 whole update, and import the compiler, which costs a second.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -96,6 +97,12 @@ def _real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
 
 
+class _UncompiledLbfgs(torch.optim.LBFGS):
+    """Without the decorator that imports the compiler."""
+
+    add_param_group = inspect.unwrap(torch.optim.LBFGS.add_param_group)
+
+
 class Lbfgs:
     """`torch.optim.LBFGS` on a loss that is scaled up."""
 
@@ -116,7 +123,7 @@ class Lbfgs:
 
     def _optimizer(self, variables: list[Tensor]) -> torch.optim.LBFGS:
         options = self.options
-        return torch.optim.LBFGS(
+        return _UncompiledLbfgs(
             variables,
             max_iter=options.iterations,
             max_eval=25 * options.iterations,

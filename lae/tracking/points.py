@@ -9,7 +9,7 @@ from lae.metrics import TRAIN_ERROR
 from lae.tracking.store import Point
 
 MOST_POINTS = 500
-POINTS_PER_DOUBLING = 32  # of a longer run's epochs. Up to 100,000 epochs, that keeps under MOST_POINTS.
+POINTS_PER_DOUBLING = 24  # of a longer run's epochs. Up to 100,000 epochs, that keeps under MOST_POINTS.
 
 
 def new_points(progress: Progress, epochs: int, logged: dict[str, set[int]]) -> list[Point]:

@@ -156,10 +156,9 @@ class Recorder:
             for key in {names.FAILURE, names.ERROR} & run.tags.keys():
                 store.untag(run, key)
         params = {key: value for key, value in (planned.params | progress.params).items() if key not in run.params}
-        store.log(run, new_points(progress, config["epochs"], self._logged[identity]), params, tags)
+        with store.writing(run, files):
+            store.log(run, new_points(progress, config["epochs"], self._logged[identity]), params, tags)
         run.params.update(params)
-        if files:
-            store.write(run, files)
         if ended:
             store.set_status(run, {"finished": "FINISHED", "pruned": "KILLED"}.get(progress.status, "FAILED"))
             del self._open[identity], self._logged[identity]

@@ -8,6 +8,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -244,6 +245,20 @@ class Store:
             with tempfile.TemporaryDirectory() as staging:
                 write_durably(Path(staging), files)
                 self._repository(run).log_artifacts(staging)
+
+    @contextmanager
+    def writing(self, run: StoredRun, files: Mapping[str, bytes]) -> Iterator[None]:
+        """`write`, done by the end of the block. The wait for a disk passes while the block runs."""
+        folder = self._folder(run)
+        if folder is None:
+            yield
+            if files:
+                self.write(run, files)
+            return
+        with self.guard(), ThreadPoolExecutor(1) as aside:
+            written = aside.submit(write_durably, folder, files)
+            yield
+            written.result()
 
     def read(self, run: StoredRun, name: str) -> bytes:
         with self.guard():
