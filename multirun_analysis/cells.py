@@ -9,7 +9,7 @@ import pandas as pd
 
 from lae.factors import label
 from lae.metrics import higher_is_better
-from multirun_analysis.effects import blocked_p, effects, holm, size_and_interval
+from multirun_analysis.effects import blocked_p, effects, holm, p_of_factor, size_and_interval
 from multirun_analysis.focus import main_metrics, separate_factors
 from multirun_analysis.results import Results
 from multirun_analysis.statistics import on_scale, seed_names
@@ -64,6 +64,11 @@ def contrasts(results: Results, metrics: Sequence[str] | None = None) -> pd.Data
     """
     if metrics is None:
         metrics = main_metrics(results)
+    return contrasts_under(effects(results, metrics), results, metrics)
+
+
+def contrasts_under(by_factor: pd.DataFrame, results: Results, metrics: Sequence[str]) -> pd.DataFrame:
+    """Compute `contrasts`, given `effects` of the same results and metrics."""
     runs = results.finished.assign(seed=seed_names(results.finished))
     pairs = list(_pairs(results))
     rows = []
@@ -78,9 +83,8 @@ def contrasts(results: Results, metrics: Sequence[str] | None = None) -> pd.Data
                 rows.append({"metric": metric, **pair.description, **comparison})
     table = pd.DataFrame(rows, columns=COLUMNS)
     among_cells = table.groupby(["metric", "factor"])["p"].transform(lambda p: holm(p.to_numpy(float)))
-    of_factor = effects(results, metrics).set_index(["metric", "factor"])["p_holm"]
-    gates = of_factor.reindex(pd.MultiIndex.from_frame(table[["metric", "factor"]])).fillna(0).to_numpy(float)
-    return table.assign(p_holm=np.maximum(among_cells, gates))
+    of_factor = np.nan_to_num(p_of_factor(table, by_factor))  # a factor without a test holds back no cell
+    return table.assign(p_holm=np.maximum(among_cells, of_factor))
 
 
 def _pairs(results: Results) -> Iterator[_Pair]:
@@ -89,8 +93,9 @@ def _pairs(results: Results) -> Iterator[_Pair]:
     for factor in configurations:
         for given, levels in _families(configurations, factor):
             members = list(levels.items())
-            few = len(members) <= ALL_PAIRS_UP_TO
-            for (name_a, a), (name_b, b) in itertools.combinations(members, 2) if few else itertools.pairwise(members):
+            are_few = len(members) <= ALL_PAIRS_UP_TO
+            couples = itertools.combinations(members, 2) if are_few else itertools.pairwise(members)
+            for (name_a, a), (name_b, b) in couples:
                 yield _Pair({"factor": factor, "a": str(a), "b": str(b), "given": given}, name_a, name_b)
 
 

@@ -10,7 +10,7 @@ from lae.factors import label
 from lae.metrics import higher_is_better, is_geometric
 from multirun_analysis.focus import main_metrics, separate_factors
 from multirun_analysis.results import Results
-from multirun_analysis.statistics import half_width, on_scale, seed_names
+from multirun_analysis.statistics import finite_exp, half_width, on_scale, seed_names
 
 SIGNIFICANT = 0.05
 MOST_LEVELS = 10  # a factor with more does not divide the grid into parts
@@ -60,26 +60,37 @@ def effects(results: Results, metrics: Sequence[str] | None = None, parts: bool 
     for metric in main_metrics(results) if metrics is None else metrics:
         measured = runs[[*factors, "seed"]].assign(value=on_scale(runs[metric], metric)).dropna(subset="value")
         for factor in factors:
-            own = _own_settings(results.configurations[factors], factor)
-            others = [other for other in factors if other not in (factor, *own)]
+            attached = _attached_settings(results.configurations[factors], factor)
+            others = [other for other in factors if other not in (factor, *attached)]
             levels = measured[factor]
-            if own:
-                levels = [f"{run[factor]} {label(run, own)}".strip() for run in measured.to_dict("records")]
+            if attached:
+                levels = [f"{run[factor]} {label(run, attached)}".strip() for run in measured.to_dict("records")]
             table = measured.assign(level=levels).pivot(index=[*others, "seed"], columns="level", values="value")
             rows += [{"metric": metric, "factor": factor, **row} for row in _compare_everywhere(table, metric)]
     comparisons = pd.DataFrame(rows, columns=COLUMNS).astype({"p": float})
 
-    whole_grid = comparisons[comparisons["given"] == ""].drop(columns="given")
-    whole_grid["p"] = comparisons.groupby(["metric", "factor"])["p"].transform("min")
-    whole_grid["p_holm"] = whole_grid.groupby("factor")["p"].transform(lambda p: holm(p.to_numpy()))
+    by_factor = without_parts(comparisons)
     if not parts:
-        return whole_grid.reset_index(drop=True)
-    # A part follows the row of its whole grid, and counts only if that factor does.
-    of_factor = whole_grid["p_holm"].reindex(comparisons.index, method="ffill")
-    return comparisons.assign(p_holm=np.maximum(comparisons["p"], of_factor))
+        return by_factor
+    # A part counts only if its factor does.
+    return comparisons.assign(p_holm=np.maximum(comparisons["p"], p_of_factor(comparisons, by_factor)))
 
 
-def _own_settings(configurations: pd.DataFrame, factor: str) -> list[str]:
+def without_parts(by_part: pd.DataFrame) -> pd.DataFrame:
+    """Reduce `effects` with its parts to a row for each metric and factor, which has the smallest p of them all."""
+    whole_grid = by_part[by_part["given"] == ""].drop(columns="given")
+    whole_grid["p"] = by_part.groupby(["metric", "factor"])["p"].transform("min")
+    whole_grid["p_holm"] = whole_grid.groupby("factor")["p"].transform(lambda p: holm(p.to_numpy()))
+    return whole_grid.reset_index(drop=True)
+
+
+def p_of_factor(rows: pd.DataFrame, by_factor: pd.DataFrame) -> np.ndarray:
+    """Look up `p_holm` in `effects` without its parts, for each row's metric and factor. It is NaN if there is none."""
+    keys = ["metric", "factor"]
+    return by_factor.set_index(keys)["p_holm"].reindex(pd.MultiIndex.from_frame(rows[keys])).to_numpy(float)
+
+
+def _attached_settings(configurations: pd.DataFrame, factor: str) -> list[str]:
     """Return a group's settings that not all its options share, as with SGD's and Adam's rates. They go with it."""
     return [
         key
@@ -152,7 +163,7 @@ def size_and_interval(differences: np.ndarray, metric: str) -> dict[str, float]:
     margin = half_width((differences - differences[0]).std(ddof=1), n) if n > 1 else np.nan
     if not is_geometric(metric):
         return {"ci_low": mean - margin, "ci_high": mean + margin}
-    ratio, low, high = np.exp(np.minimum([mean, mean - margin, mean + margin], 700))  # short of overflow
+    ratio, low, high = finite_exp([mean, mean - margin, mean + margin])
     return {"ratio": ratio, "ci_low": low, "ci_high": high}
 
 

@@ -14,6 +14,7 @@ from lae.diagnosis import forecast
 from lae.diagnosis.evidence import Evidence
 from lae.diagnosis.verdicts import EQUAL
 from lae.metrics import ENCODER_ANGLES, LARGEST_ANGLE
+from multirun_analysis.statistics import finite_exp
 
 SMALL = 0.2  # tan θ, below which the law holds
 MEASURED_FALL = 100  # the rate is measured over the last fall of tan θ by this factor
@@ -45,19 +46,20 @@ def descent(run: Evidence) -> Descent | None:
             return None
         # An encoder that keeps its initial weights in faint directions drags the decoder along, at another rate.
         in_step = np.tan(np.radians(run.history[ENCODER_ANGLES][:, -1])) <= 2 * encoders_lean * tangents
-    rates = _rates(2 * run.rates / run.features * pull, run.number("optimizer.momentum"))
+    momentum = run.number("optimizer.momentum")
+    rates = _rates(2 * run.rates / run.features * pull, momentum)
     predicted_fall = np.cumsum([0, *rates]) * run.steps_per_epoch
     steps = np.arange(len(tangents)) * run.steps_per_epoch
 
     window = _last_stretch(tangents, in_step & (tangents < SMALL) & (tangents > _floor(run, rates)))
     # Momentum takes some steps to settle, and until then the angle follows no single rate.
-    if window and np.ptp(steps[list(window)]) < FEWEST_STEPS / (1 - run.number("optimizer.momentum")):
+    if window and np.ptp(steps[list(window)]) < FEWEST_STEPS / (1 - momentum):
         window = None
     start, stop = window or (0, run.epochs)
     span = steps[stop] - steps[start]
     measured = np.log(tangents[start] / tangents[stop]) / span if window else np.nan
     predicted = (predicted_fall[stop] - predicted_fall[start]) / span
-    line = tangents[stop] * np.exp(np.minimum(predicted_fall[stop] - predicted_fall, 700))  # short of overflow
+    line = tangents[stop] * finite_exp(predicted_fall[stop] - predicted_fall)
     return Descent(steps, tangents, line, measured, predicted)
 
 

@@ -11,10 +11,10 @@ from lae.metrics import METRICS, is_users
 from lae.text import abridged, markdown_text
 from multirun_analysis import figures, formats, gallery, page, publishing
 from multirun_analysis.agreement import seed_agreement
-from multirun_analysis.cells import contrasts
+from multirun_analysis.cells import contrasts_under
 from multirun_analysis.components import datasets, joined
 from multirun_analysis.drawing import drawing
-from multirun_analysis.effects import effects
+from multirun_analysis.effects import effects, without_parts
 from multirun_analysis.findings import findings
 from multirun_analysis.focus import main_metrics
 from multirun_analysis.latex import to_latex
@@ -69,9 +69,9 @@ class Report:
         self.summary = summarize(results)
         self.curves = curves(results)
         compared = self.outcomes.comparable(results)
-        self.effects = effects(compared)
         self.effects_by_part = effects(compared, parts=True)
-        self.contrasts = contrasts(compared)
+        self.effects = without_parts(self.effects_by_part)
+        self.contrasts = contrasts_under(self.effects, compared, main_metrics(compared))
         self.shares = variance_shares(compared)
         self.agreement = seed_agreement(results)
         self.datasets = datasets(results)

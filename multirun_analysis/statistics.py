@@ -22,6 +22,11 @@ def logarithms(values: Any) -> Any:
     return np.log(np.maximum(values, SMALLEST))
 
 
+def finite_exp(exponents: Any) -> Any:
+    """Return the exponentials, held short of overflow."""
+    return np.exp(np.minimum(exponents, 700))
+
+
 def on_scale(values: Any, metric: str) -> Any:
     """Return the logarithms of a geometric metric's values, and any other metric's values as they are."""
     return logarithms(values) if is_geometric(metric) else values
@@ -35,7 +40,7 @@ def ceiling(metric: str) -> float:
 def _geometric_interval(log_mean: Any, log_std: Any, n: Any, low: Any, high: Any) -> dict[str, Any]:
     """Turn the statistics of logarithms into the geometric mean and its interval. The values run from low to high."""
     centre = np.clip(np.exp(log_mean), low, high)
-    factor = np.exp(np.minimum(half_width(log_std, n), 700))  # short of overflow
+    factor = finite_exp(half_width(log_std, n))
     return {"centre": centre, "ci_low": centre / factor, "ci_high": centre * factor}
 
 
