@@ -15,6 +15,23 @@ def declared_for(table: str) -> list[str]:
     return [metric.name for metric in METRICS.values() if metric.table == table]
 
 
+def bare_title(metric: str) -> str:
+    """Return the metric's title as it stands in a sentence: without its unit."""
+    return title(metric).removesuffix(" (°)")
+
+
+def unit(metric: str) -> str:
+    """Return what follows one of the metric's values in a sentence."""
+    return "°" if title(metric).endswith("(°)") else ""
+
+
+def span(values: pd.Series, style: str) -> str:
+    """Write "lowest to highest", or one number if those look the same."""
+    low = format(values.min(), style)
+    high = format(values.max(), style)
+    return low if low == high else f"{low} to {high}"
+
+
 def number(value: float, digits: int = 4) -> str:
     """Write a number to so many significant digits, and NaN as nothing."""
     return "" if pd.isna(value) else f"{value:.{digits}g}"

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from lae.metrics import higher_is_better, is_geometric, title
+from lae.metrics import higher_is_better, is_geometric
 from lae.text import counted
 from lae.tracking import names
 from lae.tracking.search_record import SearchRecord
 from multirun_analysis.effects import SIGNIFICANT, blocked_p
 from multirun_analysis.focus import main_error
+from multirun_analysis.formats import bare_title, unit
 from multirun_analysis.results import Results
 from multirun_analysis.statistics import describe, on_scale
 
@@ -72,8 +73,9 @@ def described(results: Results) -> Iterator[str]:
             yield sentence
             continue
         settings = " ".join(f"{key}={value}" for key, value in search.trials[search.winner].settings.items())
-        yield f"{sentence} By the {title(search.metric).removesuffix(' (°)')}, the best has {settings}."
-        winner, default = (_runs_of(results, configuration) for configuration in (search.final, search.baseline))
+        yield f"{sentence} By the {bare_title(search.metric)}, the best has {settings}."
+        winner = _runs_of(results, search.final)
+        default = _runs_of(results, search.baseline)
         if winner.empty:
             yield "It has no result on fresh seeds, so no test error is given."
             continue
@@ -88,17 +90,17 @@ def _runs_of(results: Results, configuration: str) -> pd.DataFrame:
 
 
 def _against_the_default(winner: pd.DataFrame, default: pd.DataFrame, metric: str, is_default: bool) -> str:
-    name = title(metric).removesuffix(" (°)")
-    sentence = f"On {counted(len(winner), 'fresh seed')}, its {name} is {_estimate(winner[metric], metric)}"
-    pairs = pd.concat([winner[metric], default.get(metric)], axis=1).dropna().to_numpy()
+    seeds = counted(len(winner), "fresh seed")
+    sentence = f"On {seeds}, its {bare_title(metric)} is {_estimate(winner[metric], metric)}"
     if is_default:
         return f"{sentence}. These are the default settings."
-    if pairs.shape[1] < 2 or not len(pairs):
+    pairs = on_scale(pd.concat([winner[metric], default[metric]], axis=1).dropna().to_numpy(), metric)
+    if not len(pairs):
         return f"{sentence}."
     sign = -1 if higher_is_better(metric) else 1
-    leads = sign * np.diff(on_scale(pairs, metric))
+    leads = sign * np.diff(pairs)
     standing = "These seeds cannot tell the two apart"
-    if blocked_p(on_scale(pairs, metric)) < SIGNIFICANT:
+    if blocked_p(pairs) < SIGNIFICANT:
         standing = "The search gained" if leads.mean() > 0 else "The default settings are better"
     return (
         f"{sentence}, against {_estimate(default[metric].dropna(), metric)} with the default settings. "
@@ -110,5 +112,5 @@ def _estimate(values: pd.Series, metric: str) -> str:
     row = describe(values, geometric=is_geometric(metric)).iloc[0]
     style = "{:.3g}" if is_geometric(metric) else "{:.6g}"
     centre, low, high = (style.format(row[column]) for column in ("centre", "ci_low", "ci_high"))
-    unit = "°" if title(metric).endswith("(°)") else ""
-    return f"{centre}{unit} (95% interval: {low} to {high})" if len(values) > 1 else f"{centre}{unit}"
+    estimate = centre + unit(metric)
+    return f"{estimate} (95% interval: {low} to {high})" if len(values) > 1 else estimate

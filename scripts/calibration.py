@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from lae.metrics import LARGEST_ANGLE, MEAN_ANGLE, TEST_ERROR, is_geometric, title
+from lae.metrics import LARGEST_ANGLE, MEAN_ANGLE, TEST_ERROR, is_geometric
 from multirun_analysis import Results, describe, effects
 from multirun_analysis.effects import SIGNIFICANT
+from multirun_analysis.formats import bare_title
 
 SEED_COUNTS = (3, 5, 10)
 
@@ -22,7 +23,7 @@ def coverage(results: Results, draws: int = 20_000) -> pd.DataFrame:
             for n in SEED_COUNTS:
                 intervals = describe(rng.choice(runs[metric], (n, draws)), geometric=is_geometric(metric))
                 shares.append(((intervals["ci_low"] <= truth) & (truth <= intervals["ci_high"])).mean())
-            row[title(metric).removesuffix(" (°)")] = ", ".join(f"{share:.0%}" for share in shares)
+            row[bare_title(metric)] = ", ".join(f"{share:.0%}" for share in shares)
         rows.append(row)
     return pd.DataFrame(rows)
 

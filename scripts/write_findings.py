@@ -113,7 +113,7 @@ def ratios(name: str, factor: str, *metrics: str) -> pd.DataFrame:
             {
                 "at": contrast.given,
                 "change": f"{contrast.a} → {contrast.b}",
-                "heading": f"ratio of the {title(contrast.metric).removesuffix(' (°)')}",
+                "heading": f"ratio of the {formats.bare_title(contrast.metric)}",
                 "text": f"{contrast.ratio:.3g} ({contrast.ci_low:.3g} to {contrast.ci_high:.3g}){mark}",
             }
         )
@@ -213,7 +213,7 @@ def gain() -> pd.DataFrame:
     results = preset("gain")
     rows = []
     for (dataset, k), runs in results.finished.groupby(["dataset", "k"], sort=False):
-        angles = [results.arrays(run_id, "history.npz")[FIT_LARGEST_ANGLE] for run_id in runs["run_id"]]
+        angles = [results.arrays(run_id, names.HISTORY)[FIT_LARGEST_ANGLE] for run_id in runs["run_id"]]
         columns = {
             "test error, as a share of PCA's": (runs[TEST_ERROR] / runs[PCA_TEST_ERROR]).map("{:.0%}".format),
             "nonlinear share": runs[NONLINEAR_SHARE].map("{:.0%}".format),
@@ -267,7 +267,7 @@ def order_figure() -> Figure:
     """Draw the order in which one seed learns the axes, under each schedule."""
     results = preset("last_direction")
     runs = results.finished.query("k == 32 and seed == 0")
-    histories = {run.configuration: results.arrays(run.run_id, "history.npz") for run in runs.itertuples()}
+    histories = {run.configuration: results.arrays(run.run_id, names.HISTORY) for run in runs.itertuples()}
     return figures.axis_order({name: history[AXIS_ANGLES] for name, history in histories.items()})
 
 

@@ -55,7 +55,7 @@ def render(report: "Report", drawings: list[tuple[Exhibit, bytes]]) -> str:
         name=report.name,
         findings=report.grouped_findings,
         limit=f"{outcomes.limit:g}",
-        criterion=title(criterion(results)).removesuffix(" (°)"),
+        criterion=formats.bare_title(criterion(results)),
         has_seeds=not results.finished["configuration"].is_unique,
         has_subspaces=has_subspaces(results),
         is_a_table=any(data.arrays["feature_names"].size > 2 for data in datasets),
