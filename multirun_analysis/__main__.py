@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         default=LIMIT,
         metavar="DEGREES",
-        help="a smaller angle counts as learnt; default: 5",
+        help=f"a smaller angle counts as learnt; default: {LIMIT:g}",
     )
     report.add_argument("--out", type=Path, metavar="DIR", help="default: a folder for the sweep under reports/")
     report.add_argument(
@@ -48,7 +48,8 @@ def _report(arguments: argparse.Namespace) -> None:
     # Imported late, so that `list` and a mistyped sweep do not wait for Matplotlib.
     from multirun_analysis.report import Report
 
-    report = Report(results, arguments.limit, len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1)
+    processes = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    report = Report(results, arguments.limit, processes)
     print(*report.findings, sep="\n")
     page = report.write(arguments.out or _default_folder(results, arguments.all))
     print(f"\nReport: {page}", flush=True)

@@ -46,12 +46,12 @@ def datasets(results: Results) -> list[Data]:
     factors = [factor for factor in results.factors if factor.startswith(("data", "split", "preprocess"))]
     levels_of = results.configurations[factors].to_dict("index")
     name_of = {name: label(levels, factors) for name, levels in levels_of.items()}
-    found = []
+    all_data = []
     for name, runs in results.finished.groupby(results.finished["configuration"].map(name_of).fillna(""), sort=False):
         widest = runs.loc[runs["k"].idxmax()]
         arrays = results.arrays(widest["run_id"]) | results.arrays(widest["run_id"], MODEL)
-        found.append(Data(name, levels_of.get(widest["configuration"], {}), runs, arrays))
-    return found
+        all_data.append(Data(name, levels_of.get(widest["configuration"], {}), runs, arrays))
+    return all_data
 
 
 def components(results: Results) -> pd.DataFrame:
@@ -101,10 +101,10 @@ def loadings(results: Results) -> pd.DataFrame:
     return joined(datasets(results), "loadings")
 
 
-def joined(found: list[Data], table: str) -> pd.DataFrame:
+def joined(all_data: list[Data], table: str) -> pd.DataFrame:
     """Put each dataset's `components` or `loadings` below the last, behind its factors."""
     parts = []
-    for data in found:
+    for data in all_data:
         rows = getattr(data, table)
         parts.append(pd.DataFrame(data.levels, rows.index).join(rows))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
@@ -115,16 +115,16 @@ def ks_to_reach(cumulative_shares: pd.Series) -> list[int]:
     return (np.searchsorted(cumulative_shares, np.subtract(SHARES, 1e-12)) + 1).tolist()
 
 
-def warnings(found: list[Data]) -> Iterator[str]:
+def warnings(all_data: list[Data]) -> Iterator[str]:
     """Say what in the data could mislead. Where several datasets share a warning, the first stands for them."""
-    first_with = {text: data for data in reversed(found) for text in data.arrays.get("warnings", ())}
+    first_with = {text: data for data in reversed(all_data) for text in data.arrays.get("warnings", ())}
     for text, data in list(first_with.items())[::-1][:MOST_TOLD]:
         yield f"{data.name}: {text}" if data.name else str(text)
 
 
-def described(found: list[Data]) -> Iterator[str]:
+def described(all_data: list[Data]) -> Iterator[str]:
     """Say how the variance is spread, and what the first components are made of."""
-    for data in found[:MOST_TOLD]:
+    for data in all_data[:MOST_TOLD]:
         table = data.components
         leading = " and ".join(f"{share:.1%}" for share in table["share"][:2])
         ks = ks_to_reach(table["cumulative_share"])

@@ -1,7 +1,7 @@
 """Which figures a report shows, and what to say under each."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -126,7 +126,7 @@ def first_seeds(runs: pd.DataFrame) -> dict[str, str]:
 
 
 def exhibits(
-    results: Results, key: Key, curves: pd.DataFrame, agreement: pd.DataFrame, found: list[Data], limit: float
+    results: Results, key: Key, curves: pd.DataFrame, agreement: pd.DataFrame, all_data: list[Data], limit: float
 ) -> Iterator[Exhibit]:
     """List the figures that say something of these runs, in the report's order."""
     yield from _searches(results)
@@ -138,7 +138,7 @@ def exhibits(
     if has_subspaces(results) and seeks_axes(results):
         yield from _axes(results, key, curves, agreement)
     yield from _codes(results)
-    yield from _data(found)
+    yield from _data(all_data)
 
 
 def _searches(results: Results) -> Iterator[Exhibit]:
@@ -156,8 +156,7 @@ def _searches(results: Results) -> Iterator[Exhibit]:
         }
         if len(shares := importances(search)):
             drawings["importance"] = partial(figures.importance_bars, shares)
-        for name, draw in drawings.items():
-            yield Exhibit(SEARCH, f"{name}-{number}" if number > 1 else name, partial(_titled, draw, search.name))
+        yield from _series(SEARCH, drawings, number, search.name)
 
 
 def _training(results: Results, key: Key, curves: pd.DataFrame) -> Iterator[Exhibit]:
@@ -211,18 +210,24 @@ def _final_results(results: Results, key: Key) -> Iterator[Exhibit]:
         yield Exhibit(TRAINING, "encoder_decoder", partial(figures.encoder_against_decoder, runs, configurations, key))
 
 
-def _data(found: list[Data]) -> Iterator[Exhibit]:
+def _data(all_data: list[Data]) -> Iterator[Exhibit]:
     """The components of the first few datasets, and the eigenvalues of several together."""
-    for number, data in enumerate(found[:MOST_TOLD], 1):
+    for number, data in enumerate(all_data[:MOST_TOLD], 1):
         drawings = {"scree": partial(figures.scree, data.components)}
         if not data.is_images:
             drawings["loadings"] = partial(figures.loading_bars, data.loadings)
             if data.arrays.get("projection/pca", np.empty((0, 0))).shape[1] == 2:
                 drawings["biplot"] = partial(figures.biplot, data.arrays, data.loadings)
-        for name, draw in drawings.items():
-            yield Exhibit(DATA, f"{name}-{number}" if number > 1 else name, partial(_titled, draw, data.name))
-    spectra = {data.name: (data.arrays["eigenvalues"], data.runs) for data in evenly(found, len(LABEL_COLOURS))}
+        yield from _series(DATA, drawings, number, data.name)
+    spectra = {data.name: (data.arrays["eigenvalues"], data.runs) for data in evenly(all_data, len(LABEL_COLOURS))}
     yield Exhibit(DATA, "eigenspectrum", partial(figures.eigenspectrum, spectra))
+
+
+def _series(section: str, drawings: Mapping[str, Callable[[], Figure]], number: int, heading: str) -> Iterator[Exhibit]:
+    """The figures of one search or dataset, under its heading. From the second on, its number ends their names."""
+    suffix = f"-{number}" if number > 1 else ""
+    for name, draw in drawings.items():
+        yield Exhibit(section, name + suffix, partial(_titled, draw, heading))
 
 
 @styled

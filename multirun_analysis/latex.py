@@ -1,6 +1,7 @@
 """A table as LaTeX that fits the page of an `article`, with booktabs alone. Users' text stays text."""
 
 import re
+import string
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -41,7 +42,8 @@ def to_latex(table: pd.DataFrame, keys: int, caption: str) -> str:
         repeated = [_column("configuration", names, WIDEST_KEYS - COLUMN_GAP)]
     others = [_column(str(name), cells, 18) for name, cells in table.iloc[:, keys:].items()]
 
-    groups = list(_groups([_column_width(column) for column in others], LINE_WIDTH - sum(map(_column_width, repeated))))
+    room = LINE_WIDTH - sum(map(_column_width, repeated))
+    groups = _groups([_column_width(column) for column in others], room)
     heights = [max(len(column[row + 1]) for column in repeated + others) for row in range(len(table))]
     parts = [(rows, group) for group in groups for rows in _groups(heights, MOST_LINES)]
     lines = [r"% Needs \usepackage{booktabs}."]
@@ -59,10 +61,14 @@ def _width(text: str) -> float:
 
 
 def _letter_width(letter: str) -> float:
-    if letter in " .,:;'ijl-()ft":
-        return 0.35 if letter in " .,:;'ijl" else 0.4
-    if letter.isascii() and (letter.isdigit() or letter.islower()) and letter not in "mw":
-        return 0.5 if letter.isdigit() else 0.56
+    if letter in " .,:;'ijl":
+        return 0.35
+    if letter in "-()ft":
+        return 0.4
+    if letter in string.digits:
+        return 0.5
+    if letter in string.ascii_lowercase and letter not in "mw":
+        return 0.56
     return 1.03 if letter in "MW" else 0.84
 
 
@@ -122,7 +128,7 @@ def _row(cells: Sequence[list[str]], alignment: str) -> str:
     texts = []
     for lines in cells:
         text = r"\\".join(line.translate(ESCAPES) for line in lines)
-        texts.append(
-            text if len(lines) == 1 else rf"\begin{{tabular}}[{alignment}]{{@{{}}l@{{}}}}{text}\end{{tabular}}"
-        )
+        if len(lines) > 1:
+            text = rf"\begin{{tabular}}[{alignment}]{{@{{}}l@{{}}}}{text}\end{{tabular}}"
+        texts.append(text)
     return " & ".join(texts) + r" \\"

@@ -74,8 +74,11 @@ def load(*sweeps: str, all: bool = False, store: str | None = None) -> Results:
         raise LaeError(f"the sweep {chosen[-1].name!r} was stopped before it had recorded its runs")
     # Trials were picked by their results, or cut short, so they belong in no mean.
     fair = {identity: entry for identity, entry in entries.items() if names.TRIAL not in entry.planned.tags}
-    results = _tabulate(fair or dict([next(iter(entries.items()))]), counted)
-    if not fair:  # its settings are still worth showing
+    if fair:
+        results = _tabulate(fair, counted)
+    else:  # there are no runs to show, but the first trial gives the settings
+        first = next(iter(entries))
+        results = _tabulate({first: entries[first]}, counted)
         results = replace(results, runs=results.runs[:0], metrics=[])
     searches = [search for sweep in chosen for search in read_searches(opened, sweep)]
     superseded = len(stored_runs) - len(counted)

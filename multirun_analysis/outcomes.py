@@ -94,12 +94,11 @@ class Outcomes:
         rows = []
         for name, runs in results.runs.groupby("configuration", sort=False):
             seeds = self.facts.loc[runs.index[runs["status"] == "finished"]]
-            row = {factor: runs[factor].iloc[0] for factor in results.factors} | {
-                "n": len(seeds),
-                "configuration": name,
-            }
+            row = {factor: runs[factor].iloc[0] for factor in results.factors}
+            row |= {"n": len(seeds), "configuration": name}
             if len(seeds):
-                verdict = self.by_name[name] = over_seeds(list(seeds["judged"]), len(runs) - len(seeds))
+                verdict = over_seeds(list(seeds["judged"]), lost=len(runs) - len(seeds))
+                self.by_name[name] = verdict
                 row |= {"verdict": verdict.name, "remedy": verdict.remedy.overrides, "cause": verdict.cause}
                 row |= _times(seeds.dropna(subset="epochs"))
             rows.append(row)

@@ -26,41 +26,41 @@ def verdicts(results: Results, outcomes: Outcomes, summary: pd.DataFrame) -> pd.
     rows = outcomes.configurations.set_index("configuration", drop=False).loc[order]
     table = results.configurations.loc[order].astype(str)
     statuses = results.runs.groupby("configuration")["status"]
-    has_none = statuses.agg(lambda seeds: seeds.mode()[0])  # says why, if no seed finished
-    table["verdict"] = [outcomes.by_name[name].tally if name in outcomes.by_name else has_none[name] for name in order]
+    commonest_status = statuses.agg(lambda seeds: seeds.mode()[0])  # says why, if no seed finished
+    tallies = {name: verdict.tally for name, verdict in outcomes.by_name.items()}
+    table["verdict"] = [tallies.get(name, commonest_status[name]) for name in order]
     if len(results.finished) < len(results.runs):
         table["finished"] = rows["n"].astype(str) + " of " + statuses.size().astype(str)
     for metric in (LARGEST_ANGLE, GRASSMANN, main_error(results), METRICS[main_error(results)].floor):
         table[title(metric)] = _centres(summary, metric)
     table["time to the subspace"] = [outcomes.median_time(row) for _, row in rows.iterrows()]
     table["remedy"] = rows["remedy"]
-    return without_empty_columns(table.fillna(""))
+    return without_empty_columns(table.astype(object).fillna(""))  # a column with no text at all is of floats
 
 
 def winners(results: Results, outcomes: Outcomes, summary: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:
     """Name the best configuration of each k and dataset that has several, and how it stands to the next."""
     metric = criterion(results)
     runs = results.finished.assign(seed=seed_names(results.finished))
-    is_ranked = [name for name, verdict in outcomes.by_name.items() if verdict.name != "undefined"]
+    with_a_place = [name for name, verdict in outcomes.by_name.items() if verdict.name != "undefined"]
     places = ranking(results)
     matters = set(effects.query("metric == @metric and p_holm < @SIGNIFICANT")["factor"])
     rows = {}
-    for contest, ranked in places[places.index.isin(is_ranked)].groupby("contest", sort=False):
+    for contest, ranked in places[places.index.isin(with_a_place)].groupby("contest", sort=False):
         if len(ranked) < 2:
             continue
         best, second = ranked.index[:2]
         differing = [
             factor for factor, levels in results.configurations.loc[ranked.index].items() if levels.nunique() > 1
         ]
-        by_seed = runs[runs["configuration"].isin([best, second])].pivot(index="seed", columns="configuration")
+        rivals = runs[runs["configuration"].isin([best, second])]
+        pairs = rivals.pivot(index="seed", columns="configuration", values=metric)[[best, second]].dropna()
         rows[best] = {
             "for": contest,
             "best": label(results.params[best], differing),
             "verdict": outcomes.by_name[best].tally,
             title(metric): _centres(summary, metric)[best],
-            "against the next": _lead(
-                by_seed[metric][[best, second]].dropna(), metric, not matters.isdisjoint(differing)
-            ),
+            "against the next": _lead(pairs, metric, has_an_effect=not matters.isdisjoint(differing)),
             "which is": label(results.params[second], differing),
         }
     return without_empty_columns(pd.DataFrame.from_dict(rows, "index"))

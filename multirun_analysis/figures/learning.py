@@ -7,6 +7,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from lae.diagnosis.verdicts import LIMIT
 from multirun_analysis.figures import style
 from multirun_analysis.outcomes import epochs_to_stay_under
 from multirun_analysis.rate_law import Descent
@@ -15,7 +16,7 @@ MOST_EPOCHS = 400  # columns of a picture
 
 
 @style.styled
-def axis_order(runs: Mapping[str, np.ndarray], limit: float = 5) -> Figure:
+def axis_order(runs: Mapping[str, np.ndarray], limit: float = LIMIT) -> Figure:
     """Picture each principal axis's angle to the learnt subspace over the epochs, and mark when it is learnt.
 
     Parameters
