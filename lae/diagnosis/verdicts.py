@@ -16,6 +16,7 @@ LIMIT = 5.0  # degrees: the largest angle that counts as learnt
 EQUAL = 1e-6  # a smaller gap between two eigenvalues is lost when the rows are rounded to float32
 CHANGE = 0.01  # of a nonlinear model's error: less than this counts as no change
 FEWEST_EPOCHS = 4  # that can show an error to have levelled off
+TIME_ENOUGH = 6  # a forecast fall of ln tan θ, after which a run is not merely slow
 TINY = 1e-300  # in place of an error of 0, which has no logarithm
 GOOD = ("learnt", "converged")
 
@@ -95,8 +96,12 @@ def _collapse(run: Evidence) -> tuple[str, Remedy] | None:
     collapsing = (run.eigenvalues[: run.k] <= temperature).sum()
     if not collapsing:
         return None
-    cause = f"has an optimum with {collapsing} of its {run.k} units collapsed: their eigenvalues are at most βσ² = "
-    return f"{cause}{temperature:.3g}", Remedy(f"objective.noise={run.eigenvalues[run.k - 1] / beta / 2:.2g}")
+    cause = (
+        f"has an optimum with {collapsing} of its {run.k} units collapsed: "
+        f"their eigenvalues are at most βσ² = {temperature:.3g}"
+    )
+    noise = run.eigenvalues[run.k - 1] / beta / 2
+    return cause, Remedy(f"objective.noise={noise:.2g}")
 
 
 def _other_optimum(run: Evidence, limit: float) -> tuple[str, Remedy] | None:
@@ -130,7 +135,7 @@ def _has_settled(run: Evidence) -> bool:
     """Whether the largest angle has come to rest, with time enough to have moved on."""
     if run.optimizer == "lbfgs":
         return run.has_stopped_itself
-    if not run.has_trained or forecast.fall(run, run.rates) < 6:
+    if not run.has_trained or forecast.fall(run, run.rates) < TIME_ENOUGH:
         return False
     fallen, changes = _movement(run)
     return abs(fallen) < 0.05 and np.median(np.abs(changes)) < 0.02
@@ -143,10 +148,11 @@ def _is_noisy(run: Evidence) -> bool:
     time = forecast.fall(run, run.rates)
     fallen, changes = _movement(run)
     jitter = np.median(np.abs(changes))
-    ups, downs = changes[changes > 0].sum(), -changes[changes < 0].sum()
+    ups = changes[changes > 0].sum()
+    downs = -changes[changes < 0].sum()
     if fallen > 0.5 and ups < downs / 4:  # it is still on its way down
         return False
-    if time >= 6 and angle < 3 * forecast.noise_angle(run, run.rates):
+    if time >= TIME_ENOUGH and angle < 3 * forecast.noise_angle(run, run.rates):
         return True
     wanders = jitter > 0.02 and fallen < 2 * jitter and min(ups, downs) > max(ups, downs) / 4
     # A direction that is far off and has had no time to turn is missing, however much it trembles.

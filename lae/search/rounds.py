@@ -56,21 +56,21 @@ class Rounds:
         for start in range(0, self._options.trials, ROUND):
             count = min(ROUND, self._options.trials - start)
             asked = [(study, study.ask()) for study in self.studies for _ in range(count)]
-            entries, repeats = self._plan(asked, is_first=start == 0)
+            entries, sources = self._plan(asked, is_first=start == 0)
             yield from self._train(entries)
             if runner.settings.dry_run:
                 return
-            for study, trial in asked:
-                study.tell(trial, repeats.get(id(trial), trial))
+            for (study, trial), source in zip(asked, sources, strict=True):
+                study.tell(trial, source)
             self._store()
             yield from (Note(self._standing(study)) for study in self.studies)
         yield from self._train_winners()
         runner.expects_more = False
 
-    def _plan(self, asked: Sequence[tuple[Study, Trial]], is_first: bool) -> tuple[list[_Entry], dict[int, Trial]]:
-        """The trials to train, and by the id of each that repeats an earlier one, that one."""
+    def _plan(self, asked: Sequence[tuple[Study, Trial]], is_first: bool) -> tuple[list[_Entry], list[Trial]]:
+        """The trials to train, and for each that was asked, the source of its result: itself, or one it repeats."""
         entries = []
-        repeats = {}
+        sources = []
         refusals = []
         for study, trial in asked:
             try:
@@ -80,17 +80,18 @@ class Rounds:
             except LaeError as error:
                 trial.error = str(error)
                 refusals.append((study, error))
+                sources.append(trial)
                 continue
             first = self._first_of.setdefault(run.planned.identity, trial)
+            sources.append(first)
             if first is trial:
                 entries.append(_Entry(study, trial, run))
             else:
                 trial.state = "repeated"
-                repeats[id(trial)] = first
-        for study, refusal in refusals if is_first else ():
-            if not any(entry.study is study for entry in entries):  # then the fault is the command's
+        for study, refusal in refusals:
+            if is_first and not any(entry.study is study for entry in entries):  # then the fault is the command's
                 raise refusal
-        return entries, repeats
+        return entries, sources
 
     def _spec(self, study: Study, trial: Trial) -> RunSpec:
         overrides = (*study.space.fixed, *study.overrides[trial.number])
@@ -118,14 +119,14 @@ class Rounds:
             going = [entry for entry in going if not self._has_ended_by(entry, epoch)]
             losers = []
             for study in self.studies:
-                own = {entry.trial.number: entry for entry in going if entry.study is study}
-                values = {number: self._curve(entry)[int(epoch)] for number, entry in own.items()}
-                losers += [own[number] for number in study.losers(values, rung)]
+                rivals = {entry.trial.number: entry for entry in going if entry.study is study}
+                values = {number: self._curve(entry)[int(epoch)] for number, entry in rivals.items()}
+                losers += [rivals[number] for number in study.losers(values, rung)]
             going = [entry for entry in going if entry not in losers]
             runner.resume([entry.run for entry in going], until=epoch * REDUCTION)  # they train while we write
             for entry in losers:
                 runner.prune(entry.run)
-                self._close(entry.trial, entry.run, "pruned", self._curve(entry)[int(epoch)], int(epoch))
+                self._close(entry, "pruned", self._curve(entry)[int(epoch)], int(epoch))
             rung += 1
             epoch *= REDUCTION
 
@@ -146,19 +147,20 @@ class Rounds:
             return False
         last = len(self._curve(entry)) - 1
         if outcome.status == "finished" and last <= epoch:
-            self._close(entry.trial, entry.run, "finished", outcome.metrics[self._options.metric], last)
+            self._close(entry, "finished", outcome.metrics[self._options.metric], last)
         elif outcome.status == "failed" or (outcome.status == "diverged" and last < epoch):
-            self._close(entry.trial, entry.run, outcome.status, None, max(last, 0))
+            self._close(entry, outcome.status, None, max(last, 0))
             entry.trial.error = outcome.error
         else:
             return False
         return True
 
-    def _close(self, trial: Trial, run: Run, state: Any, value: float | None, epochs: int) -> None:
+    def _close(self, entry: _Entry, state: Any, value: float | None, epochs: int) -> None:
+        trial = entry.trial
         trial.state = state
         trial.value = None if value is None else float(value)
         trial.epochs = epochs
-        trial.run_id = self._runner.outcomes[run].run_id
+        trial.run_id = self._runner.outcomes[entry.run].run_id
 
     def _store(self) -> None:
         for study in self.studies:
