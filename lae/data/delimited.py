@@ -42,6 +42,10 @@ class Sample:
 
 def open_delimited(path: Path, encoding: str) -> Grid:
     """Open a text file, which may be compressed with gzip. It is read once, so it may be a pipe."""
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise LaeError(f"there is no text encoding {encoding!r}: name one such as cp1252 or utf-16") from None
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     blocks = _blocks(lambda: opener(path, "rt", encoding=encoding))
     first_block = next(blocks, "").removeprefix("\ufeff")

@@ -52,7 +52,7 @@ class Table:
 def without_titles(grid: Grid) -> Grid:
     """The grid without the titles above its table and the empty columns beside it, which spreadsheets save too."""
     head = next(grid.batches, [])
-    used = [column for column, cells in enumerate(head) if cells.null_count < len(cells)]
+    used = _filled_columns(head)
     top = _top(head)
     filled = [position for position, row in enumerate(top) if any(row)]
     if not filled:
@@ -61,12 +61,26 @@ def without_titles(grid: Grid) -> Grid:
     titles = list(itertools.takewhile(lambda position: _is_title(top[position], data), filled[:-2]))
     start = titles[-1] + 1 if titles else 0
     batches = itertools.chain([[cells[start:] for cells in head]], grid.batches)
-    narrowed = ([batch[column] for column in used] for batch in batches)
+    narrowed = _narrowed(batches, used, grid.notes)
 
     def expect(types: dict[int, pa.DataType]) -> None:
         grid.expect({used[column]: kind for column, kind in types.items()})
 
     return Grid(narrowed, grid.delimiter, grid.skipped + len(titles), grid.notes, expect)
+
+
+def _narrowed(batches: Iterator[Batch], used: list[int], notes: list[str]) -> Iterator[Batch]:
+    """The `used` columns of each batch. If another one turns out not to be empty, `notes` says so."""
+    filled_later = set()
+    for batch in batches:
+        filled_later |= set(_filled_columns(batch)) - set(used)
+        yield [batch[column] for column in used]
+    if filled_later:
+        notes.append(f"Skipped {counted(len(filled_later), 'column')} with no name and no cell in the first rows.")
+
+
+def _filled_columns(batch: Batch) -> list[int]:
+    return [column for column, cells in enumerate(batch) if cells.null_count < len(cells)]
 
 
 def as_table(grid: Grid, wanted: Wanted) -> Table:

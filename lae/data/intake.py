@@ -103,8 +103,8 @@ def _numbers(rows: Any, names: tuple[str, ...]) -> np.ndarray:
         rows = rows.iloc[:, [find(name) for name in names]]
     if isinstance(rows, pd.DataFrame) and rows.isna().any(axis=None):
         rows = rows.to_numpy(object, na_value=np.nan)  # pandas' NA cannot become a float
-    array = np.atleast_2d(np.asarray(rows))
     try:
+        array = np.atleast_2d(np.asarray(rows))
         return array if array.dtype.kind in "biuf" else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise LaeError(f"the rows must hold numbers: {error}") from error

@@ -135,9 +135,10 @@ class _Pass:
         rows = np.flatnonzero(~np.isfinite(values) & ~blank)
         text = cells.as_text(column_cells.take(rows))
         if self.table.delimiter and not self.notation.grouped:
-            values[rows] = replace(self.notation, grouped=True).parse(text)
-            mended = np.isfinite(values[rows])
-            if mended.any():
+            as_grouped = replace(self.notation, grouped=True).parse(text)
+            mended = np.isfinite(as_grouped)
+            if mended.any():  # only text can be; numbers that Arrow parsed are read-only
+                values[rows[mended]] = as_grouped[mended]
                 self._ask_for_the_mark(rows[mended][0], column, text.filter(mended)[0].as_py())
             text = text.filter(~mended)
         if len(text):
