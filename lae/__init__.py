@@ -13,9 +13,13 @@ if TYPE_CHECKING:
     from lae.sweeping import Sweep, SweepError, sweep
 
 __all__ = ["Autoencoder", "LaeError", "Sweep", "SweepError", "sweep"]
-_MODULES = {"Autoencoder": "estimator", "LaeError": "errors"} | dict.fromkeys(
-    ("Sweep", "SweepError", "sweep"), "sweeping"
-)
+_MODULES = {
+    "Autoencoder": "estimator",
+    "LaeError": "errors",
+    "Sweep": "sweeping",
+    "SweepError": "sweeping",
+    "sweep": "sweeping",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -50,7 +50,9 @@ def against_labels(table: "pd.DataFrame", labels: np.ndarray, normal_label: str 
         f"False positives: {(flagged & is_normal).sum():,} of {is_normal.sum():,} normal rows.",
         f"False negatives: {(~flagged & is_odd).sum():,} of {is_odd.sum():,} anomalous rows.",
     ]
-    for score, title in SCORES.items() if is_odd.any() else ():
+    if not is_odd.any():
+        return lines
+    for score, title in SCORES.items():
         lines.append(
             f"By {title}: AUROC {roc_auc_score(is_odd, table[score]):.4f} (chance gives 0.5), "
             f"average precision {average_precision_score(is_odd, table[score]):.4f} ({is_odd.mean():.3g})."

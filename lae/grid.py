@@ -192,16 +192,17 @@ class Grid:
                 fixed += axis
         settings = parse_settings(_plain_config(self._loader.load_sweep_config(self._master, fixed), SETTINGS))
         assert settings.search
-        found = spaces(grids, settings.search.metric.startswith("loss/"), self._resolve_trial)
-        return replace(_request([], settings, hydra, arguments, multirun=True), spaces=found)
+        by_an_error = settings.search.metric.startswith("loss/")
+        searches = spaces(grids, by_an_error, self._resolve_trial)
+        return replace(_request([], settings, hydra, arguments, multirun=True), spaces=searches)
 
     def _is_a_search(self, arguments: Sequence[str]) -> bool:
         """A preset's is none once the command line sets all that it leaves open, as its winner's command does."""
         if "search" not in self._master:
             return False
         given = self._axes(arguments)
-        own = self._axes_of(_plain(self._master.hydra.sweeper.params) or {})
-        return "search" in given or not own or not own.keys() <= given.keys() or _has_interval(given)
+        left_open = self._axes_of(_plain(self._master.hydra.sweeper.params) or {})
+        return "search" in given or not left_open or not left_open.keys() <= given.keys() or _has_interval(given)
 
     def _resolve_trial(self, job: tuple[str, ...]) -> RunSpec:
         with explained():

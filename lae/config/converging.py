@@ -9,7 +9,7 @@ from lae.config import options as o
 from lae.config.parse import parse_option
 from lae.config.spec import RunSpec
 from lae.data.files import File
-from lae.data.splits import Split
+from lae.data.splits import VALIDATION, Split
 from lae.data.synthetic import Plane
 
 HOW_TO_TRAIN = re.compile(r"\b(optimizer|schedule|batch_size)\b")
@@ -25,14 +25,15 @@ def until_converged(spec: RunSpec, named: Collection[str]) -> RunSpec:
     # A user's objective may be random, which a line search cannot follow.
     suits_lbfgs = spec.objective.is_a_loss and not isinstance(spec.objective, o.Custom)
     if spec.has_subspace and suits_lbfgs and (spec.dtype == "float64" or "dtype" not in named):
-        spec = _with_option(_with_option(spec, "optimizer", "lbfgs"), "schedule", "constant")
+        spec = _with_option(spec, "optimizer", "lbfgs")
+        spec = _with_option(spec, "schedule", "constant")
         epochs = spec.epochs if "epochs" in named else MOST_LBFGS_EPOCHS
         return replace(spec, batch_size=None, dtype="float64", epochs=epochs)
 
     spec = _with_option(spec, "schedule", "plateau")
     # The validation error picks the best weights only if it is what training minimises.
     can_validate = type(spec.split) is Split and spec.split.method != "all" and spec.objective == o.Mse()
-    if can_validate and not spec.has_subspace and "split.validation_fraction" not in named:
+    if can_validate and not spec.has_subspace and VALIDATION not in named:
         spec = replace(spec, split=replace(spec.split, validation_fraction=VALIDATION_FRACTION))
     return spec if "epochs" in named else replace(spec, epochs=MOST_ADAM_EPOCHS)
 
@@ -40,7 +41,8 @@ def until_converged(spec: RunSpec, named: Collection[str]) -> RunSpec:
 def _with_option(spec: RunSpec, group: str, name: str) -> RunSpec:
     config = built_in_options(group)[name]
     place = GROUPS.index(group)
-    choices, targets = list(spec.choices), list(spec.targets)
+    choices = list(spec.choices)
     choices[place] = name
+    targets = list(spec.targets)
     targets[place] = config["_target_"]
     return replace(spec, **{group: parse_option(group, config)}, choices=tuple(choices), targets=tuple(targets))
