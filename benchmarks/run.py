@@ -1,10 +1,11 @@
 """Prints the tables of docs/performance.md. Run nothing else on the machine meanwhile.
 
-Usage: python benchmarks/run.py [targets] [sweeps] [floor] [python] [latency] [reports] [data] [gpu]
+Usage: python benchmarks/run.py [targets] [sweeps] [floor] [pruning] [python] [latency] [reports] [data] [gpu]
 
 A workload's name, such as headline, gives its rows of `targets`. With no argument, all but `gpu` are printed.
 """
 
+import json
 import os
 import sys
 import time
@@ -12,7 +13,7 @@ import time
 import numpy as np
 from joblib import cpu_count
 from PIL import Image
-from targets import BASELINE, HEADLINE, TRAIN, WORKLOADS, script, targets
+from targets import BASELINE, HEADLINE, SEARCH, TRAIN, WORKLOADS, script, targets
 from timing import CHECKOUT, Timing, empty_folder, heading, row, timed
 
 from lae.data.mnist import Mnist
@@ -65,6 +66,20 @@ def product_seconds() -> float:
     steps = 2 * 50 * 8000 / 128
     multiplications = steps * sum(2 * k * 128 * 784 + 2 * k * k * (784 + 128) for k in (8, 32, 64, 128))
     return multiplications / (232 * 784 * 128) * float(np.median(times)) / cpu_count()
+
+
+def pruning() -> None:
+    heading("`search.seed`", "pruned", "unpruned", "difference")
+    for seed in range(5):
+        pruned, unpruned = (best_error(f"{SEARCH} search.seed={seed} search.prune={on}") for on in ("true", "false"))
+        row(seed, f"{pruned:.6f}", f"{unpruned:.6f}", f"{pruned / unpruned - 1:+.3%}")
+
+
+def best_error(arguments: str) -> float:
+    with empty_folder() as folder:
+        timed(f"{TRAIN} {arguments}", folder)
+        [search] = json.loads(next(folder.rglob("search.json")).read_text())
+    return search["trials"][search["winner"]]["value"]
 
 
 def show(name: str, timing: Timing) -> None:
@@ -135,6 +150,7 @@ SECTIONS = {
     "targets": lambda: targets([]),
     "sweeps": sweeps,
     "floor": floor,
+    "pruning": pruning,
     "python": lambda: print(timed(str(CHECKOUT / "benchmarks" / "in_python.py")).output, end=""),
     "latency": latency,
     "reports": reports,

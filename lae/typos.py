@@ -51,7 +51,8 @@ def _explain(error: HydraException) -> str:
 def _unknown_setting(key: str) -> str:
     owners = _settings()
     if owners.get(key):
-        return f"{key} is a setting of {' or '.join(owners[key])}, and a run here has another option. {PAIRING}"
+        advice = f"Add {owners[key][0]} if you meant that. {PAIRING}"
+        return f"{key} is a setting of {' or '.join(owners[key])}, and a run here has another option. {advice}"
     near = [name for name in owners if name.endswith(f".{key}")] or difflib.get_close_matches(key, list(owners), 2)
     advice = f"Did you mean {' or '.join(near)}?" if near else "`python -m lae.train --help` lists them."
     return f"there is no setting {key}. {advice}"

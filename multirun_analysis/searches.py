@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from lae.metrics import higher_is_better, is_geometric
+from lae.metrics import LARGEST_ANGLE, higher_is_better, is_geometric
 from lae.text import counted
 from lae.tracking import names
 from lae.tracking.search_record import SearchRecord
@@ -62,7 +62,7 @@ def importances(search: SearchRecord) -> pd.Series:
     return pd.Series(lost / (lost.sum() or 1), settings.columns).sort_values(ascending=False)
 
 
-def described(results: Results) -> Iterator[str]:
+def described(results: Results, limit: float) -> Iterator[str]:
     """Give each search's outcome. No test error is that of a trial, since the best of many flatters."""
     for search in results.searches:
         states = Counter(trial.state for trial in search.trials)
@@ -82,6 +82,15 @@ def described(results: Results) -> Iterator[str]:
         for metric in dict.fromkeys([main_error(results), search.metric]):
             if metric in winner and winner[metric].notna().all() and not metric.endswith("validation"):
                 yield _against_the_default(winner, default, metric, is_default=search.final == search.baseline)
+        if LARGEST_ANGLE in winner and len(default) and search.final != search.baseline:
+            yield from _on_the_subspace(winner[LARGEST_ANGLE], default[LARGEST_ANGLE], limit)
+
+
+def _on_the_subspace(winner: pd.Series, default: pd.Series, limit: float) -> Iterator[str]:
+    """The error hardly tells a near subspace from the right one, so the largest angles get a sentence too."""
+    if winner.notna().all() and default.notna().all():
+        won, usual = (f"{(angles < limit).sum()} of {len(angles)}" for angles in (winner, default))
+        yield f"The winner came within {limit:g}° of PCA's subspace in {won} seeds, and the defaults in {usual}."
 
 
 def _runs_of(results: Results, configuration: str) -> pd.DataFrame:

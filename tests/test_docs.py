@@ -39,7 +39,7 @@ def test_a_pages_examples_run(page, store, folder, monkeypatch):
                 exec(code, {})
             else:
                 run(code, monkeypatch)
-    assert {stored.info.status for stored in runs_of()} == {"FINISHED"}
+    assert {stored.info.status for stored in runs_of() if "lae.pruned" not in stored.data.tags} == {"FINISHED"}
 
 
 def test_the_presets_that_the_findings_name_are_all_the_presets():

@@ -237,3 +237,16 @@ def test_a_frame_is_taken_as_its_parquet_file_is_read():
 def test_bad_rows_in_memory_are_refused_with_the_place(rows, words):
     with pytest.raises(LaeError, match=f"<rows>: .*{words}"):
         File("<rows>").take(rows)
+
+
+def test_a_missing_cell_or_a_nameless_column_that_comes_late_in_a_large_file():
+    rows = np.random.default_rng(0).normal(size=(100_000, 10))
+    text = pd.DataFrame(rows).add_prefix("x").to_csv(index=False, float_format="%.6f")
+    assert len(read(text + "nan" + ",1.5" * 9, missing="drop").values) == len(rows)
+    late = read(text.replace("\n", ",\n") + "1.5," * 10 + "7")
+    assert "Skipped 1 column with no name" in " ".join(late.notes)
+
+
+def test_an_unknown_encoding_is_named():
+    with pytest.raises(LaeError, match="no text encoding 'nope'"):
+        read("a,b\n1,2\n", encoding="nope")

@@ -4,13 +4,15 @@ import awkward
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, curve, dataset, final, planned, runs_of, stored, sweep, table, train
+from helpers import ROOT, bare, curve, dataset, final, planned, runs_of, stored, sweep, table, train
 from scipy import stats
 from scipy.linalg import subspace_angles
 from sklearn.linear_model import LinearRegression
 from test_own_code import own, paused_at_every_epoch, seed_all
 
 import lae
+from lae.diagnosis.evidence import Evidence
+from lae.diagnosis.verdicts import judge
 from lae.engine import batches
 from lae.engine.models import Linear
 from lae.errors import LaeError
@@ -138,6 +140,18 @@ def test_the_linear_vae_reaches_probabilistic_pca(store):
     assert sweep(f"{SPECTRUM} {grid} {outcome.verdict.remedy.overrides}")[0].verdict.name == "learnt"
     with pytest.raises(LaeError, match="takes architecture=untied"):
         planned("objective=vae")
+
+
+@pytest.mark.parametrize(("model", "verdict"), [("mlp k=3", "undertrained"), ("untied k=5", "slow")])
+def test_a_vae_on_columns_of_far_apart_sizes_is_told_to_standardise(model, verdict):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(600, 3)) @ rng.normal(size=(3, 8)) + 0.2 * rng.normal(size=(600, 8))
+    line = f"{bare(rows * [1e4, 1e3, 1, 1, 1, 1, 0.1, 0.01])} objective=vae architecture={model}"
+    [run], [result] = planned(line), train(line)
+    said = judge(Evidence(run.spec.params, result.results(), result.arrays))
+    assert (said.name, said.remedy.overrides) == (verdict, "preprocess=standardize")
+    [mended] = train(f"{line} {said.remedy.overrides}")
+    assert mended.results()["objective/elbo"] > mended.results()["pca/log_likelihood"] - 1
 
 
 def test_the_mlps_elbo_is_that_of_its_stored_weights(store):

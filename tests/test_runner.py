@@ -55,9 +55,9 @@ def test_runs_are_submitted_while_others_train(folder, capfd):
             assert signal.getsignal(signal.SIGINT) is handler
             if isinstance(event, Ended) and len(runner.runs) < 4:
                 assert runner.submit(specs[: len(runner.runs) + 1]) == runner.runs
-    assert_whole(f"{line} k=1,2,3,4")
     assert (len(load().finished), len(runs_of("sweep"))) == (4, 1)
     assert capfd.readouterr() == ("", "")
+    assert_whole(f"{line} k=1,2,3,4")
     assert dict(os.environ) == environment
 
 

@@ -65,6 +65,7 @@ def test_a_search_from_its_trials_to_its_report(store):
     report = Report(results)
     assert report.findings[0].startswith("The search for k=2 made 20 trials")
     assert "On 2 fresh seeds, its test error is" in report.findings[1]
+    assert report.findings[2].endswith("of 2 seeds, and the defaults in 0 of 2.")
     assert {
         "trials.csv",
         "figures/best_so_far-2.png",

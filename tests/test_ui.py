@@ -95,7 +95,7 @@ def test_the_printed_address_opens_on_the_results(store, page):
         page.get_by_label("The links go to MLflow at").fill(url)
         page.locator("#verdicts tbody[data-name='k=8'] tr").first.click()
         with page.expect_popup() as opened:
-            page.locator("#verdicts a.run:visible").nth(1).click()
+            page.locator("#verdicts tbody[data-name='k=8'] a.run:visible").nth(1).click()
         expect(opened.value.get_by_text("k=8 seed=1 epochs=2").first).to_be_visible()
 
 

@@ -246,7 +246,7 @@ def test_the_schedules_effect_is_found_where_it_depends_on_the_rate(store):
 
 def test_a_model_that_is_still_improving_is_not_said_to_gain_nothing_and_one_seed_beats_nothing(store):
     sweep("dataset=line architecture=mlp optimizer=adam seed=0,1")
-    [sentence] = [finding for finding in Report(load()).findings if finding.startswith("The nonlinear")]
+    [sentence] = [finding for finding in Report(load()).findings if finding.startswith("The nonlinear model")]
     assert "is undertrained, so it may yet do better" in sentence
     sweep("dataset=curve architecture=mlp")
     assert not any("beats" in finding or "comes from" in finding for finding in Report(load()).findings)

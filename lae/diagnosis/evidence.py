@@ -77,6 +77,10 @@ class Evidence:
     def is_tied(self) -> bool:
         return self.params.get("architecture.tied") == "true"
 
+    @property
+    def is_standardised(self) -> bool:
+        return self.params["preprocess.standardize"] == "true"
+
     def is_users(self, group: str) -> bool:
         """Whether the group's option is the user's own code."""
         return not self.params.get(f"{group}._target_", "lae.").startswith("lae.")

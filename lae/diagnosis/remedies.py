@@ -6,12 +6,14 @@ import numpy as np
 
 from lae.diagnosis import forecast
 from lae.diagnosis.evidence import Evidence
+from lae.metrics import NOISE
 
 BUDGETS = (20, 50, 100, 200, 500, 1000, 2000, 5000)  # epochs; past these, L-BFGS is far quicker
 FALL_NEEDED = 8  # of ln tan θ, which takes even an unlucky start from 89.7° to 5°
 BRISK_ADAM = 0.01  # a rate that is stable, and that a cosine schedule can calm
 USUAL_ADAM = 0.001
 MOST_EPOCHS = 100_000
+STEEP = 1e4  # a fall of the eigenvalues, past which L-BFGS crawls on a VAE
 
 
 class Remedy(NamedTuple):
@@ -59,11 +61,13 @@ def centre(run: Evidence, limit: float) -> Remedy:
 
 
 def train_on(run: Evidence, is_stuck: bool = False) -> Remedy:
-    """More epochs for a nonlinear model. One that `is_stuck` also gets Adam's usual rate, if its own is far off."""
+    """More epochs for a nonlinear model. One that `is_stuck` gets Adam's usual rate, or rows of an even size."""
     epochs = min(max(50, 5 * run.epochs), MOST_EPOCHS)
-    changes: dict[str, object] = {"epochs": epochs}
+    changes: dict[str, object] = {} if run.has_stopped_itself else {"epochs": epochs}
     if is_stuck and run.optimizer == "adam" and not USUAL_ADAM / 3 < run.number("optimizer.lr") < 3 * USUAL_ADAM:
         changes["optimizer.lr"] = USUAL_ADAM
+    if is_stuck and not changes and not run.is_standardised:
+        changes["preprocess"] = "standardize"
     return Remedy(_written(changes), epochs)
 
 
@@ -89,6 +93,9 @@ def _as_cosine(run: Evidence, rates: np.ndarray, limit: float) -> dict[str, obje
 
 def _longer_lbfgs(run: Evidence) -> Remedy:
     allowed = int(run.params["epochs"])
+    is_steep = run.eigenvalues[0] > STEEP * run.eigenvalues[run.k - 1]
+    if is_steep and NOISE in run.metrics and not run.is_standardised:
+        return Remedy("preprocess=standardize", np.inf)
     if run.has_stopped_itself and run.number("optimizer.tolerance") > 0:
         return Remedy("optimizer.tolerance=0", allowed)
     return Remedy(f"epochs={min(max(200, 5 * allowed), MOST_EPOCHS)}", 5 * allowed)

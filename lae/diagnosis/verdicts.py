@@ -178,6 +178,10 @@ def _judge_errors(run: Evidence) -> Verdict:
     """A nonlinear model has no subspace, and goes by its errors."""
     if not run.has_trained:
         return Verdict("undertrained", "did not train", train_on(run))
+    shortfall = run.metrics.get(metrics.LIKELIHOOD, 0) - run.metrics.get(metrics.ELBO, 0)
+    if shortfall > run.features and run.number("objective.beta") == 1:
+        cause = f"ended with an ELBO {shortfall:,.0f} nats below probabilistic PCA's likelihood"
+        return Verdict("undertrained", cause, train_on(run, is_stuck=True), shortfall)
     train = np.maximum(run.history[metrics.TRAIN_ERROR], TINY)
     variance = run.eigenvalues.sum() / run.features
     is_stuck = variance - train[-1] < (variance - run.metrics[metrics.PCA_TRAIN_ERROR]) / 2

@@ -15,6 +15,7 @@ from lae.engine.losses import terms
 from lae.engine.models import Autoencoder, Mlp
 
 ACTIVE = 0.01  # the variance of a unit's μ over the rows, above which it counts as active (Burda et al., 2016)
+LARGEST_LOG_VARIANCE = 20  # far above any optimum's. Large rows would otherwise overflow at the start.
 
 
 class Bound(NamedTuple):
@@ -41,7 +42,7 @@ class SampledLoss(nn.Module):
         """μ, and the rows' mean squared error and KL divergence, with one draw of z for each."""
         hidden = model.encode[:-1](x)
         mean = model.encode[-1](hidden)
-        log_variance = self.log_variance(hidden)
+        log_variance = self.log_variance(hidden).clamp(max=LARGEST_LOG_VARIANCE)
         noise = torch.randn(mean.shape, generator=generator, dtype=x.dtype).to(x.device)
         error = (model.decode(mean + (log_variance / 2).exp() * noise) - x).square().sum() / len(x)
         return mean, error, (mean.square() + log_variance.expm1() - log_variance).sum() / (2 * len(x))

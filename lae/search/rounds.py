@@ -5,6 +5,7 @@ Nothing of Optuna's is stored. A repeated command asks for the same trials, and 
 
 import math
 import shlex
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from lae import metrics
 from lae.config.spec import SEEDS, RunSpec
 from lae.data.questions import OpenQuestions
 from lae.data.splits import VALIDATION, VALIDATION_FRACTION
+from lae.diagnosis.verdicts import over_seeds
 from lae.errors import LaeError
 from lae.grid import NO_PART_OF_A_NAME, Request
 from lae.runner.events import Advanced, Ended, Event, Note, Queued
@@ -221,7 +223,23 @@ class Rounds:
                 cause = next((f", such as: {trial.error}" for trial in record.trials if trial.error), "")
                 raise LaeError(f"no trial{where} finished{cause}")
             lines.append(f"The winner{where} is trial {record.winner}: {record.command}")
+            if record.baseline and record.baseline != record.final:
+                winner, default = self._result_of(record.final), self._result_of(record.baseline)
+                lines.append(f"On fresh seeds it has {winner}, and the default settings have {default}.")
         return lines
+
+    def _result_of(self, configuration: str) -> str:
+        """Its mean error and its verdict."""
+        runs = [run for run in self.finals if run.planned.tags[names.CONFIGURATION] == configuration]
+        outcomes = [self._runner.outcomes[run] for run in runs]
+        verdicts = [outcome.verdict for outcome in outcomes if outcome.verdict]
+        if not verdicts:
+            return "no finished run"
+        results = [outcome.metrics for outcome in outcomes if outcome.verdict]
+        error = metrics.TEST_ERROR if metrics.TEST_ERROR in results[0] else metrics.TRAIN_ERROR
+        mean = statistics.fmean(result[error] for result in results)
+        verdict = over_seeds(verdicts, lost=len(runs) - len(verdicts))
+        return f"a {metrics.title(error)} of {mean:.6g} and the verdict {verdict.tally}"
 
 
 def _logs(spec: RunSpec, metric: str) -> bool:

@@ -7,6 +7,7 @@ log a traceback for each error that it also raises, and retry an unreachable ser
 import importlib
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -39,6 +40,7 @@ def quiet_and_quick() -> Iterator[None]:
             logger.setLevel(level)
 
 
-with quiet_and_quick():
+with quiet_and_quick(), warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "IProgress not found")  # from tqdm, in a notebook without widgets
     for _module in ("mlflow", "alembic.script"):
         importlib.import_module(_module)

@@ -32,7 +32,7 @@ def findings(
     datasets: list[Data],
 ) -> Findings:
     """Put the tables into words. `effects` must have its parts."""
-    answer = list(searches.described(results))
+    answer = list(searches.described(results, outcomes.limit))
     if results.runs.empty:
         return Findings(answer or ["No round of the search has ended."], [], [], [])
     answer += [runs.count(results), *runs.caveats(results), *warnings(datasets)]

@@ -16,7 +16,9 @@ from multirun_analysis.focus import companions
 from multirun_analysis.formats import bare_title, unit
 from multirun_analysis.results import Results
 
-ROUNDING = 1e-4  # an angle in degrees, or a distance, that only the optimizer's tolerance sets
+# A distance, and an angle, that only the optimizer's tolerance sets.
+ROUNDING = 1e-4
+ROUNDING_DEGREES = 0.01
 # What the better level of a factor does. Of the angles, a later one is told only if it says something else.
 GAINS = {
     metrics.STEPS_TO_LIMIT: "reaches the subspace sooner",
@@ -47,7 +49,8 @@ def of_factor(results: Results, effects: pd.DataFrame, factor: str) -> list[str]
 
 def _real_effects(real: pd.DataFrame) -> Iterator[str]:
     """Give a sentence for each metric in which one factor has an effect of any interest."""
-    is_rounding = real["metric"].map(metrics.is_geometric).astype(bool) & (real["at_worst"] < ROUNDING)
+    limits = np.where(real["metric"].map(unit) == "°", ROUNDING_DEGREES, ROUNDING)
+    is_rounding = real["metric"].map(metrics.is_geometric).astype(bool) & (real["at_worst"] < limits)
     shown = real[~is_rounding]
     affected = shown["metric"].unique()
     worded = [*(metric for metric in GAINS if metric in affected), *filter(metrics.is_users, affected)]
