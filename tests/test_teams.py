@@ -65,6 +65,19 @@ def test_a_stack_takes_the_steps_that_autograd_does(objective, batch_size):
             torch.testing.assert_close(weight, expected, rtol=1e-10, atol=1e-12)
 
 
+@pytest.mark.parametrize("architecture", ["tied", "untied_bias"])
+@pytest.mark.parametrize("objective", ["l2", "nonuniform_l2", "nested", "rotation"])
+def test_the_bundles_that_only_a_gpu_forms_take_those_steps_too(objective, architecture):
+    line = f"{dataset()} k=3 architecture={architecture} objective={objective} batch_size=37 dtype=float64 seed=0,1"
+    bundled = learners(f"{line} optimizer=sgd")
+    apart = learners(f"{line} optimizer=sgd")
+    Bundled(bundled).train_epoch([0.02, 0.01])
+    for learner, rate in zip(apart, [0.02, 0.01], strict=True):
+        Alone([learner]).train_epoch([rate])
+    for ours, theirs in zip(bundled, apart, strict=True):
+        torch.testing.assert_close(ours.parameters, theirs.parameters, rtol=1e-10, atol=1e-12)
+
+
 def test_the_stand_ins_have_the_rows_mean_and_covariance_at_any_rank():
     rows = np.column_stack([table(), table()[:, 0] + table()[:, 1], np.ones(300)])
     [run] = planned(f"{dataset(rows)} preprocess=none")

@@ -122,7 +122,9 @@ class Bundled(Team):
         lead = self.lead
         self._bundle = Bundle([learner.parameters for learner in self.learners], lead.copy_of_model(), lead.loss)
         self._rows = cast(Tensor, lead.tensors.held("train"))
-        self._gradients = Replayed(self._gradients_on) if self._rows.is_cuda else self._gradients_on
+        # A user's code may copy to or from the host, which no graph can hold.
+        can_replay = self._rows.is_cuda and not lead.spec.is_custom
+        self._gradients = Replayed(self._gradients_on) if can_replay else self._gradients_on
         self._steps = float(_states(lead)[0]["steps"])
         self._means = {
             kind: torch.stack([parameters_to_vector(_running(learner, kind)) for learner in self.learners])
