@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 STUDY := paper1 paper2 paper3 sensitivity tying centring encoder rows official eigengap gap_or_k rate_law last_direction uncertainty fashion exact tuned axes collapse nonlinear gain
 
-.PHONY: help install sweep ui test faults lint wheel lowest bench study
+.PHONY: help install sweep ui test faults lint wheel bench study
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-8s %s\n", $$1, $$2}' Makefile
@@ -38,9 +38,6 @@ lint: install ## Check style, types and the direction of imports
 
 wheel: install ## Install from a built wheel and from git, and run a sweep with each outside the checkout
 	scripts/check_install.sh $(BIN)/python
-
-lowest: ## Run a sweep and a report on the lowest version of each dependency, in .venv-lowest
-	scripts/check_lowest.sh $(PYTHON)
 
 bench: install ## Time lae beside the baselines; SECTIONS=headline runs just that one
 	$(BIN)/python benchmarks/run.py $(SECTIONS)

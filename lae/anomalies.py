@@ -4,6 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+lazy from sklearn.metrics import average_precision_score, roc_auc_score
 
 from lae.data.source import spans
 from lae.errors import LaeError
@@ -18,7 +19,7 @@ NAMED_COLUMNS = 3
 SCORES: dict[Literal["error", "t2"], str] = {"error": "error", "t2": "T²"}
 
 
-def top_columns(run: "TrainedRun", rows: np.ndarray, excess: "pd.DataFrame") -> tuple[np.ndarray, str]:
+def top_columns(run: TrainedRun, rows: np.ndarray, excess: pd.DataFrame) -> tuple[np.ndarray, str]:
     """Name each flagged row's largest contributions, and list the columns that most often come first.
 
     `excess` has each score as a multiple of its threshold. A row is explained by the score that is further over.
@@ -38,10 +39,8 @@ def top_columns(run: "TrainedRun", rows: np.ndarray, excess: "pd.DataFrame") -> 
     return explained, ", ".join(f"{name} ({counted(count, 'row')})" for name, count in firsts.most_common(5))
 
 
-def against_labels(table: "pd.DataFrame", labels: np.ndarray, normal_label: str | None) -> list[str]:
+def against_labels(table: pd.DataFrame, labels: np.ndarray, normal_label: str | None) -> list[str]:
     """Count the flags' mistakes, and say how well each score ranks the anomalous rows first."""
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
     is_normal, taken = _normal_rows(labels, normal_label)
     is_odd = ~is_normal
     flagged = table["anomaly"].to_numpy()

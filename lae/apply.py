@@ -4,7 +4,8 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import pandas as pd
 
 from lae import anomalies, output
 from lae.config import FALSE_ALARM
@@ -16,11 +17,8 @@ from lae.errors import LaeError, exit_on_error
 from lae.interrupts import Interrupts
 from lae.text import both_ends
 from lae.tracking.location import STORE_HELP, Location
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from lae.trained import TrainedRun
+lazy from lae.export import export
+lazy from lae.trained import TrainedRun, load_run
 
 INHERITED = ("missing", "transpose", "encoding")  # from the run's settings; the others only decide where in doubt
 READING_FLAGS = (*INHERITED, "header", "decimal", "sheet", "array")
@@ -55,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _read(path: str, label: str | None, run: "TrainedRun", arguments: argparse.Namespace) -> Source:
+def _read(path: str, label: str | None, run: TrainedRun, arguments: argparse.Namespace) -> Source:
     """Read rows as the training file was read, but for what the flags say."""
     intake = run.intake
     settings = {key: value for key, value in intake.file_settings.items() if key in INHERITED}
@@ -77,7 +75,7 @@ def _read(path: str, label: str | None, run: "TrainedRun", arguments: argparse.N
     return source
 
 
-def _score(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> "pd.DataFrame":
+def _score(run: TrainedRun, source: Source, arguments: argparse.Namespace) -> pd.DataFrame:
     normal_rows = _read(arguments.calibrate, None, run, arguments).values if arguments.calibrate else None
     thresholds = run.thresholds(arguments.false_alarm, normal_rows)
     table = run.flag(source.values, thresholds)
@@ -91,10 +89,8 @@ def _score(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> 
     return table if arguments.out.suffix.lower() == ".npy" else table.assign(top_columns=blamed)
 
 
-def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -> Iterator["pd.DataFrame"]:
+def _results(run: TrainedRun, source: Source, arguments: argparse.Namespace) -> Iterator[pd.DataFrame]:
     """The action's output in chunks, each indexed by its rows in the source."""
-    import pandas as pd
-
     if arguments.action == "score":
         yield _score(run, source, arguments)
         return
@@ -107,7 +103,7 @@ def _results(run: "TrainedRun", source: Source, arguments: argparse.Namespace) -
             yield pd.DataFrame(run.inverse_transform(codes), index, run.feature_names or map(str, range(run.features)))
 
 
-def _refuse_to_replace(arguments: argparse.Namespace, run: "TrainedRun") -> None:
+def _refuse_to_replace(arguments: argparse.Namespace, run: TrainedRun) -> None:
     """Without --overwrite, only an earlier output is replaced. Even with it, nothing that the command rests on is."""
     location = Location.of(arguments.store)
     protected = {
@@ -126,16 +122,14 @@ def _refuse_to_replace(arguments: argparse.Namespace, run: "TrainedRun") -> None
         output.require_free(arguments.out)
 
 
-def _apply(run: "TrainedRun", arguments: argparse.Namespace) -> None:
+def _apply(run: TrainedRun, arguments: argparse.Namespace) -> None:
     source = _read(arguments.input, arguments.label, run, arguments)
     if source.empty_rows:
         print(f"Each empty or dropped row ({len(source.empty_rows):,}) gives an empty row, so that none shifts.")
     output.write(arguments.out, _results(run, source, arguments), source)
 
 
-def _export(run: "TrainedRun", arguments: argparse.Namespace) -> None:
-    from lae.export import export
-
+def _export(run: TrainedRun, arguments: argparse.Namespace) -> None:
     export(run, arguments.out, {"run_id": arguments.run_id, "pca": arguments.pca})
 
 
@@ -151,8 +145,6 @@ def main() -> None:
     with exit_on_error(), Interrupts():
         if not exporting and arguments.out.suffix.lower() not in output.FORMATS:
             raise LaeError(f"--out {arguments.out}: the name must end in one of {', '.join(output.FORMATS)}")
-        from lae.trained import load_run
-
         run = load_run(
             arguments.run_id, arguments.store, trust=arguments.trust, pca=arguments.pca, epoch=arguments.epoch
         )

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from platformdirs import user_cache_path
+lazy from filelock import FileLock, Timeout
 
 
 @contextlib.contextmanager
@@ -72,7 +73,6 @@ def scratch_folder() -> Iterator[Path]:
 
     Each is held by a lock that the system frees, so those of killed processes are known, and are removed here.
     """
-    from filelock import FileLock, Timeout
 
     def remove(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,5 @@
 """From Python's keyword arguments to a checked request, by way of the overrides that the command line would take."""
 
-import inspect
 import shutil
 import tempfile
 import weakref
@@ -13,7 +12,7 @@ import yaml
 
 from lae import notebook_code
 from lae.config import GROUPS, built_in_options
-from lae.config.options.base import asked_for
+from lae.config.options.base import asked_for, signature_of
 from lae.config.parse import CALLABLE_GROUPS, OFFERED
 from lae.errors import LaeError
 from lae.grid import Request, compose
@@ -91,7 +90,7 @@ class _Writer:
         """Its arguments become its settings, so that they can be set and swept."""
         option = {"_target_": notebook_code.target_of(factory, self.sources)}
         from_engine = CALLABLE_GROUPS[group] | asked_for(factory, OFFERED)
-        for name, parameter in inspect.signature(factory).parameters.items():
+        for name, parameter in signature_of(factory).parameters.items():
             if name in from_engine or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
             if parameter.default is parameter.empty:

@@ -40,7 +40,7 @@ def _room_in_cgroups() -> Iterator[int]:
             try:
                 room = int((folder / limit).read_text()) - int((folder / use).read_text())
                 statistics = (folder / "memory.stat").read_text()
-            except (OSError, ValueError):  # it has no limit, or is not to be seen from inside the container
+            except OSError, ValueError:  # it has no limit, or is not to be seen from inside the container
                 continue
             cached_files = re.findall(rf"(?m)^{total}(?:in)?active_file (\d+)$", statistics)  # these give way
             yield max(room + sum(map(int, cached_files)), 0)

@@ -312,14 +312,14 @@ ENCODER_LOW_VARIANCE_SHARE = declare(
 )
 
 
-def _recovered_axis_distance(run: "Snapshot") -> float | None:
+def _recovered_axis_distance(run: Snapshot) -> float | None:
     if run.recovered_pca is None:
         return None
     recovered_axes, _ = run.recovered_pca
     return axes.axis_distance(recovered_axes, run.reference)
 
 
-def _recovered_eigenvalue_error(run: "Snapshot") -> float | None:
+def _recovered_eigenvalue_error(run: Snapshot) -> float | None:
     if run.recovered_pca is None:
         return None
     _, eigenvalues = run.recovered_pca

@@ -23,6 +23,7 @@ PREFIX = "notebook_"
 DEFINED_AT_RUN_TIME = 1 << 9  # CPython's Py_TPFLAGS_HEAPTYPE
 PLAIN = (str, bytes, bool, int, float, complex, type(None), type(...), range)
 NOT_BEHAVIOUR = {"__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+NOT_BEHAVIOUR |= {"__annotate_func__", "__annotations_cache__"}
 
 
 def target_of(factory: Any, sources: Sources) -> str:

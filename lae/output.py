@@ -7,21 +7,21 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from platformdirs import user_state_path
+lazy import pandas as pd
+lazy import pyarrow as pa
+lazy import pyarrow.csv
+lazy import pyarrow.parquet
 
 from lae.data.source import Source
 from lae.disk import drafted, stamp, write_then_rename
 from lae.errors import LaeError
 from lae.text import spreadsheet_text
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 FORMATS = (".csv", ".parquet", ".npy")
-Chunks = Iterator["pd.DataFrame"]  # indexed by the source's rows, in order
+type Chunks = Iterator[pd.DataFrame]  # indexed by the source's rows, in order
 
 
 def require_free(path: Path) -> None:
@@ -87,7 +87,7 @@ def _receipt(path: Path) -> Path:
     return user_state_path("lae") / "outputs" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:24]
 
 
-def _gaps(chunk: "pd.DataFrame", source: Source) -> np.ndarray:
+def _gaps(chunk: pd.DataFrame, source: Source) -> np.ndarray:
     """Where in the chunk the input had a row of empty cells."""
     start = chunk.index[0]
     stop = start + len(chunk)
@@ -108,10 +108,6 @@ def _write_array(path: Path, chunks: Chunks, source: Source) -> None:
 
 
 def _write_table(path: Path, chunks: Chunks, source: Source) -> None:
-    import pyarrow as pa
-    import pyarrow.csv
-    import pyarrow.parquet
-
     first = next(chunks)
     is_csv = path.suffix.lower() == ".csv"
     text = spreadsheet_text if is_csv else str
@@ -121,7 +117,7 @@ def _write_table(path: Path, chunks: Chunks, source: Source) -> None:
         title += "_"
     row_names = iter(_all_row_names(source))
 
-    def as_table(chunk: "pd.DataFrame") -> pa.Table:
+    def as_table(chunk: pd.DataFrame) -> pa.Table:
         columns = {
             text(name): values.to_numpy() if values.dtype.kind in "biuf" else list(map(text, values))
             for name, values in chunk.items()

@@ -7,6 +7,7 @@ from lae.interrupts import Interrupts
 from lae.runner.runner import Runner
 from lae.terminal import Terminal
 from lae.tracking.search_record import SearchRecord
+lazy from lae.search.rounds import Rounds
 
 
 def carry_out(
@@ -20,8 +21,6 @@ def carry_out(
         if not is_dry:
             terminal.summarise(runs, runner.outcomes)
         return []
-
-    from lae.search.rounds import Rounds  # which imports Optuna
 
     rounds = Rounds(runner, request, rows)
     terminal.follow(rounds.events(), interrupts, is_dry)

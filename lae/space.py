@@ -25,7 +25,7 @@ class Interval:
     is_log: bool
 
     @classmethod
-    def of(cls, override: Override) -> "Interval":
+    def of(cls, override: Override) -> Interval:
         sweep: Any = override.value()
         if not -math.inf < sweep.start < sweep.end < math.inf:
             raise LaeError(f"{override.input_line}: an interval goes from a lower number to a higher one")

@@ -38,7 +38,7 @@ PREPROCESSING = ("offset", "scale", "unit", "full_scale", "image_shape", "featur
 
 def load_run(
     run_id: str, store: str | None = None, *, trust: bool = False, pca: bool = False, epoch: int | None = None
-) -> "TrainedRun":
+) -> TrainedRun:
     """Load a finished run from the store, to apply it to new rows.
 
     Parameters

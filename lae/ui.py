@@ -9,16 +9,16 @@ import sys
 import tempfile
 import time
 import webbrowser
-from typing import TYPE_CHECKING
 
 from lae.errors import LaeError, exit_on_error
 from lae.interrupts import Interrupts
 from lae.passwords import masked
 from lae.tracking import names
 from lae.tracking.location import STORE_HELP, Location
-
-if TYPE_CHECKING:
-    from lae.tracking.store import Store
+lazy from lae.tracking import upkeep
+lazy from lae.tracking.people import mine
+lazy from lae.tracking.store import Store
+lazy from lae.tracking.sweeps import choose
 
 HOST = "127.0.0.1"
 
@@ -34,12 +34,8 @@ def _show(url: str, browser: bool) -> None:
         webbrowser.open(url)
 
 
-def _prepare(store: "Store", name: str | None) -> str:
+def _prepare(store: Store, name: str | None) -> str:
     """Mend what dead launches left, and return the page of the sweep with this `name`, or else of the latest."""
-    from lae.tracking import upkeep
-    from lae.tracking.people import mine
-    from lae.tracking.sweeps import choose
-
     with contextlib.suppress(LaeError), store.guard(), store.lock():  # a store that we may only read is shown as it is
         upkeep.mend(store)
     sweeps = store.search("sweep") if name is None else choose(store, [name])
@@ -53,8 +49,6 @@ def _prepare(store: "Store", name: str | None) -> str:
 
 def serve(location: Location, sweep: str | None, port: int, browser: bool) -> None:
     """Show a sweep's table. Unless the store is a server already, run one until Ctrl-C."""
-    from lae.tracking.store import Store
-
     store = Store(location)
     page = _prepare(store, sweep)
     if location.is_server:

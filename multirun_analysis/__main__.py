@@ -13,6 +13,7 @@ from lae.tracking.manners import quiet_and_quick
 from lae.tracking.people import mine
 from multirun_analysis.load import list_sweeps, load
 from multirun_analysis.results import Results
+lazy from multirun_analysis.report import Report
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,9 +46,6 @@ def _parser() -> argparse.ArgumentParser:
 def _report(arguments: argparse.Namespace) -> None:
     """Write the report, print its findings, and attach it to its sweep where that is wanted."""
     results = load(*arguments.sweep, all=arguments.all, store=arguments.store)
-    # Imported late, so that `list` and a mistyped sweep do not wait for Matplotlib.
-    from multirun_analysis.report import Report
-
     processes = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     report = Report(results, arguments.limit, processes)
     print(*report.findings, sep="\n")

@@ -60,7 +60,7 @@ def overview(results: Results, summary: pd.DataFrame, metrics: Sequence[str]) ->
     for metric in metrics:
         rows = summary[summary["metric"] == metric].set_index("configuration")
         if len(rows):
-            table[title(metric)] = pd.Series(map(mean_and_std, rows["mean"], rows["std"]), rows.index)
+            table[title(metric)] = pd.Series(map(mean_and_std, rows["mean"], rows["std"], strict=True), rows.index)
     return table.fillna("").reset_index(drop=True)
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 STATISTICS = ("mean", "std", "centre", "ci_low", "ci_high")
 
 
-def publish(report: "Report") -> None:
+def publish(report: Report) -> None:
     """Attach a report to its one sweep, with a summary run for each configuration that has several seeds."""
     results = report.results
     [sweep] = results.sweeps
@@ -33,7 +33,7 @@ def publish(report: "Report") -> None:
     summaries.publish(store, sweep, files, fates, report.findings, runs)
 
 
-def _summary_run(report: "Report", name: str, by_epoch: pd.DataFrame, final: pd.DataFrame) -> summaries.Summary:
+def _summary_run(report: Report, name: str, by_epoch: pd.DataFrame, final: pd.DataFrame) -> summaries.Summary:
     """Turn one configuration's rows of `curves` and of `summarize` into a run."""
     # A metric that is measured only once is logged at the last epoch.
     measured_once = final[~final["metric"].isin(by_epoch["metric"])]

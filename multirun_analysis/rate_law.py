@@ -114,4 +114,4 @@ def _last_stretch(tangents: np.ndarray, is_usable: np.ndarray) -> tuple[int, int
     stop = np.flatnonzero(is_usable)[-1]
     is_outside = ~is_usable | (tangents > MEASURED_FALL * tangents[stop])
     start = np.flatnonzero(is_outside[:stop])[-1] + 1
-    return (start, stop) if tangents[start] > 3 * tangents[stop] else None
+    return (int(start), int(stop)) if tangents[start] > 3 * tangents[stop] else None

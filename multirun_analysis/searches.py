@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+lazy from sklearn.ensemble import RandomForestRegressor
+lazy from sklearn.inspection import permutation_importance
 
 from lae.metrics import LARGEST_ANGLE, higher_is_better, is_geometric
 from lae.text import counted
@@ -44,9 +46,6 @@ def importances(search: SearchRecord) -> pd.Series:
     trials = [trial for trial in search.trials if trial.state in ("finished", "pruned", "diverged")]
     if len(search.scales) < 2 or len(trials) < FEWEST_TRIALS:
         return pd.Series(dtype=float)
-    from sklearn.ensemble import RandomForestRegressor
-    from sklearn.inspection import permutation_importance
-
     sign = -1 if higher_is_better(search.metric) else 1
     standings = [
         (trial.value is None, -trial.epochs if trial.state == "pruned" else -np.inf, sign * (trial.value or 0))

@@ -50,7 +50,7 @@ def half_width(std: ArrayLike, n: ArrayLike) -> np.ndarray:
     A bootstrap interval would be too narrow over so few seeds.
     """
     quantile = special.stdtrit(np.asarray(n) - 1, (1 + CONFIDENCE) / 2)
-    return quantile * np.asarray(std) / np.sqrt(n)
+    return quantile * np.asarray(std) / np.sqrt(np.asarray(n))
 
 
 def describe(values: ArrayLike, higher_better: bool = False, geometric: bool = False) -> pd.DataFrame:

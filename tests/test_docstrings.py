@@ -1,7 +1,6 @@
 """Every public name explains itself, with an example that runs."""
 
 import doctest
-import functools
 import importlib
 import inspect
 import pkgutil
@@ -12,7 +11,6 @@ import lae
 import multirun_analysis
 from lae import geometry, trained
 from multirun_analysis import figures
-from multirun_analysis.report import Report
 
 NOT_FOR_IMPORT = ("lae.tracking.exported_model", "multirun_analysis.__main__")
 
@@ -35,11 +33,6 @@ def test_the_examples_run(store):
     results = [
         doctest.testmod(importlib.import_module(name), **options) for name in names[::-1] if name not in NOT_FOR_IMPORT
     ]
-    for owner in (multirun_analysis.Results, Report):  # before Python 3.13, doctest passes over these
-        for member in vars(owner).values():
-            if isinstance(member, functools.cached_property):
-                [example] = doctest.DocTestFinder(exclude_empty=False).find(member.func)
-                results.append(doctest.DocTestRunner(optionflags=options["optionflags"]).run(example))
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 100
 

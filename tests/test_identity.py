@@ -105,6 +105,23 @@ def test_imports_through_a_star_or_an_added_path_count(folder, monkeypatch):
     assert len(identities) == 3
 
 
+def test_lazy_imports_count_and_annotations_are_never_evaluated(store, folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    Path("modern.py").write_text(
+        "lazy from put_off import POWER\n"
+        "def loss() -> Unknown:\n"
+        "    def of_batch(model: Unknown, x: Unknown):\n"
+        "        return (model(x) - x).abs().pow(POWER).mean()\n"
+        "    return of_batch\n"
+    )
+    errors = set()
+    for power in (1, 2):
+        Path("put_off.py").write_text(f"POWER = {power}")
+        [outcome] = sweep(f"{dataset()} epochs=1 objective._target_=modern.loss")
+        errors.add(outcome.metrics["objective/loss"])
+    assert len(errors) == 2
+
+
 def test_which_gpu_it_is_changes_neither_identity_nor_params():
     runs = [planned(f"dataset=line device={device}")[0].planned for device in ("cuda", "cuda:0", "cuda:3", "cpu")]
     assert runs[0] == runs[1] == runs[2]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import json
 import pkgutil
 from typing import Any
@@ -11,7 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from lae.config import GROUPS, built_in_options
 from lae.config import options as o
-from lae.config.options.base import asked_for
+from lae.config.options.base import asked_for, signature_of
 from lae.config.spec import RunSpec, Settings, Values, as_typed
 from lae.errors import LaeError, cause
 from lae.usercode import Sources
@@ -84,7 +83,7 @@ def _option(group: str, target: str, arguments: str, sources: Sources | None) ->
         return o.StockSchedule(target, arguments)
     if group in CALLABLE_GROUPS:
         try:
-            inspect.signature(factory).bind(**asked_for(factory, OFFERED) | CALLABLE_GROUPS[group] | values)
+            signature_of(factory).bind(**asked_for(factory, OFFERED) | CALLABLE_GROUPS[group] | values)
         except TypeError as error:
             passed = ", ".join([*CALLABLE_GROUPS[group], *values])
             raise LaeError(f"{group}._target_={target} is called with ({passed}): {error}") from error
@@ -121,7 +120,7 @@ def _stock_optimizer(target: str, factory: Any, values: dict[str, Any]) -> o.Sto
     """Its default rate is filled in, since schedules start from that."""
     if not _inherits(factory, "Optimizer"):
         raise LaeError(f"optimizer._target_={target} must be a subclass of torch.optim.Optimizer")
-    default = getattr(inspect.signature(factory).parameters.get("lr"), "default", None)
+    default = getattr(signature_of(factory).parameters.get("lr"), "default", None)
     values = {"lr": default} | values
     if type(values["lr"]) not in (int, float):
         raise LaeError(f"optimizer._target_={target} needs a number as its lr")
@@ -132,7 +131,7 @@ def _stock_optimizer(target: str, factory: Any, values: dict[str, Any]) -> o.Sto
 def _require_metric(target: str, sources: Sources) -> None:
     function = _load(target, f"the metric {target}", sources)
     try:
-        inspect.signature(function).bind("model", "rows", "epoch")
+        signature_of(function).bind("model", "rows", "epoch")
     except TypeError as error:
         raise LaeError(f"the metric {target} is called with (model, rows, epoch): {error}") from error
 

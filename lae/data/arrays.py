@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import scipy.io
+lazy import scipy.sparse
 
 from lae.data.columns import CLASS_NAMES, LABEL_NAMES, Kind, Roles, Wanted, assign
 from lae.data.questions import Question, choose_part
@@ -64,9 +66,6 @@ def read_numpy(path: Path, name: str | None, wanted: Wanted) -> Source:
 
 def read_matlab(path: Path, name: str | None, wanted: Wanted) -> Source:
     """Read the array `name` of a .mat file. A field of a struct is named struct.field."""
-    import scipy.io
-    import scipy.sparse
-
     try:
         variables = scipy.io.loadmat(path, simplify_cells=True)
     except NotImplementedError as error:

@@ -147,7 +147,7 @@ def _cast(cells: pa.Array) -> np.ndarray | None:
         return None
     try:
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
 
 

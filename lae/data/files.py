@@ -8,11 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+lazy import pandas as pd
+
 from lae.data import arrays
 from lae.data.columns import Trained, Wanted
 from lae.data.questions import OpenQuestions
 from lae.data.source import DecimalMark, Missing, Source
 from lae.errors import LaeError, cause
+lazy from lae.data import scan, tables
+lazy from lae.data.images import read_images
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -65,15 +69,11 @@ class File:
             raise LaeError(f"only an {' or '.join(ARCHIVE_SUFFIXES)} file has an array to choose")
         parts = _parquet_files(path) if path.is_dir() else []
         if path.is_dir() and not parts:
-            from lae.data.images import read_images
-
             return read_images(path)
         if suffix in (".npy", ".npz"):
             return arrays.read_numpy(path, self.array, wanted)
         if suffix == ".mat":
             return arrays.read_matlab(path, self.array, wanted)
-
-        from lae.data import scan, tables  # Arrow is slow to import
 
         if parts:
             table = tables.open_parquet(parts, path, wanted)
@@ -94,12 +94,8 @@ def _parquet_files(folder: Path) -> list[Path]:
 
 
 def _take(rows: Any, wanted: Wanted) -> Source:
-    import pandas as pd
-
     if not isinstance(rows, pd.DataFrame):
         return arrays.take_array(rows, wanted)
-    from lae.data import scan, tables
-
     return scan.read_table(tables.open_frame(rows, wanted), wanted)
 
 

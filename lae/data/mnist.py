@@ -13,6 +13,8 @@ from typing import Literal
 
 import numpy as np
 from platformdirs import user_cache_path
+lazy import torchvision
+lazy from filelock import FileLock
 
 from lae.data.source import Source
 from lae.errors import LaeError, cause
@@ -84,9 +86,6 @@ class Mnist:
         return np.frombuffer(content, np.uint8, offset=4 * len(header))
 
     def _download(self) -> None:
-        import torchvision
-        from filelock import FileLock
-
         self.raw.mkdir(parents=True, exist_ok=True)
         with FileLock(self.raw.parent / "download.lock"), tempfile.TemporaryDirectory(dir=self.raw.parent) as staging:
             missing = [name for name in HEADERS if not self._find(name)]

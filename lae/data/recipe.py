@@ -73,7 +73,7 @@ def read(reader: Reader, subset: bool) -> Source:
 
 
 @functools.lru_cache(maxsize=1)
-def _digest_of_rows(source: Source, train_rows: int) -> "hashlib._Hash":
+def _digest_of_rows(source: Source, train_rows: int) -> hashlib._Hash:
     described = source.values.shape, source.values.dtype.str, source.names, source.image_shape, source.full_scale
     digest = hashlib.sha256(repr((described, train_rows)).encode())
     for span in spans(*source.values.shape):

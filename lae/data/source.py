@@ -132,7 +132,7 @@ class Source:
         for span in spans(*self.values.shape):
             finite = np.isfinite(self.values[span])
             if not finite.all():
-                row, column = np.argwhere(~finite)[0]
+                row, column = np.argwhere(~finite)[0].tolist()
                 raise LaeError(
                     f"row {span.start + row + 1}, column {self.feature_name(column)!r} holds "
                     f"{self.values[span][row, column]}: fill in or remove missing and infinite values"

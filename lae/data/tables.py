@@ -3,10 +3,13 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy import pandas as pd
+lazy import pyarrow.dataset
+lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from lae.data.cells import as_text
 from lae.data.columns import Wanted
@@ -14,9 +17,6 @@ from lae.data.delimited import open_delimited
 from lae.data.heading import Batch, Grid, Table, as_table, without_titles
 from lae.data.questions import choose_part
 from lae.errors import LaeError, cause
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 BATCH_ROWS = 8192
 
@@ -28,8 +28,6 @@ def open_text(path: Path, encoding: str, wanted: Wanted) -> Table:
 
 def open_workbook(path: Path, sheet: str | None, wanted: Wanted) -> Table:
     """Read one sheet of a workbook. A formula gives the value that was saved with it."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
     try:
         workbook = CalamineWorkbook.from_path(path)
         sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
@@ -53,8 +51,6 @@ def _cell_text(cell: Any) -> str | None:
 
 def open_parquet(files: list[Path], folder: Path | None, wanted: Wanted) -> Table:
     """Open Parquet files as one table. Subfolders of `folder` with names such as year=2024 give columns."""
-    import pyarrow.dataset
-
     partitions = {"partitioning": "hive", "partition_base_dir": str(folder)} if folder else {}
     dataset = pyarrow.dataset.dataset(list(map(str, files)), format="parquet", **partitions)
     names = dataset.schema.names
@@ -85,7 +81,7 @@ def _in_full_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
             rows = 0
 
 
-def open_frame(frame: "pd.DataFrame", wanted: Wanted) -> Table:
+def open_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
     """A DataFrame's columns, without its index. Labelled 0, 1, 2, ..., they count as having no names."""
     if wanted.transpose:
         frame = frame.set_index(frame.columns[0]).T if _starts_with_names(frame) else frame.T
@@ -95,15 +91,15 @@ def open_frame(frame: "pd.DataFrame", wanted: Wanted) -> Table:
     return Table(names, named, (batch.columns for batch in table.to_batches(BATCH_ROWS)), is_typed=True)
 
 
-def _starts_with_names(frame: "pd.DataFrame") -> bool:
+def _starts_with_names(frame: pd.DataFrame) -> bool:
     return bool(frame.size) and isinstance(frame.iloc[0, 0], str)
 
 
-def _to_arrow(column: "pd.Series") -> pa.Array:
+def _to_arrow(column: pd.Series) -> pa.Array:
     """A column that Arrow has no type for becomes text, so that it can be left out or its first bad cell be named."""
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
+    except pa.ArrowException, TypeError, OverflowError:
         return pa.array([str(cell) for cell in column], pa.string(), mask=column.isna().to_numpy())
 
 

@@ -152,7 +152,7 @@ class _Restorer:
         if kind == "tuple":
             before = fresh if type(fresh) is tuple else ()
             items = self._items(content, before)
-            unchanged = len(items) == len(before) and all(map(operator.is_, items, before))
+            unchanged = len(items) == len(before) and all(map(operator.is_, items, before, strict=True))
             return before if unchanged else tuple(items)
         if kind == "tensor":
             tensor = torch.tensor(self._arrays[content])

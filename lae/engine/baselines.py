@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+lazy from sklearn.linear_model import LogisticRegression
 
 from lae.data.dataset import Dataset
 from lae.engine.codec import Codec
@@ -15,10 +16,8 @@ from lae.engine.models import pca_model
 CALIBRATION_ROWS = 20_000  # held-out rows whose scores are kept, to set thresholds by
 MOST_CACHED = 8  # values of k
 
-Result = TypeVar("Result")
 
-
-def _per_dataset(function: Callable[[Dataset, Any], Result]) -> Callable[[Dataset, Any], Result]:
+def _per_dataset[Result](function: Callable[[Dataset, Any], Result]) -> Callable[[Dataset, Any], Result]:
     """Cache a function of a dataset and k, without keeping the dataset in memory."""
     cache = WeakKeyDictionary[Dataset, dict[Any, Result]]()
 
@@ -55,8 +54,6 @@ def held_out_scores(codec: Codec, data: Dataset) -> np.ndarray:
 
 def accuracy(data: Dataset, encode: Callable[[np.ndarray], np.ndarray]) -> float:
     """Of the study's classifier, fitted on the training rows' codes and scored on the test rows'."""
-    from sklearn.linear_model import LogisticRegression
-
     train, test = (np.concatenate([encode(block) for block in rows.row_blocks()]) for rows in (data.train, data.test))
     with warnings.catch_warnings(action="ignore"):  # the protocol fixes the iterations, converged or not
         classifier = LogisticRegression(max_iter=1000).fit(train, data.train.labels)
@@ -66,4 +63,4 @@ def accuracy(data: Dataset, encode: Callable[[np.ndarray], np.ndarray]) -> float
 @_per_dataset
 def baseline_accuracy(data: Dataset, k: int | None) -> float:
     """On PCA's codes, or with no k on the features themselves."""
-    return accuracy(data, np.asarray if k is None else pca_codec(data, k).encode)
+    return accuracy(data, (lambda rows: rows) if k is None else pca_codec(data, k).encode)

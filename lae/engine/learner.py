@@ -123,7 +123,7 @@ class Learner:
         device = self.spec.device
         try:
             weights, of_optimizer, kept, self._best = torch.load(io.BytesIO(state), device, weights_only=True)
-        except (MemoryError, torch.OutOfMemoryError):  # the checkpoint is sound, and worth keeping
+        except MemoryError, torch.OutOfMemoryError:  # the checkpoint is sound, and worth keeping
             raise
         except Exception as error:  # damaged bytes can make it raise almost anything
             raise UnreadableStateError from error

@@ -86,5 +86,5 @@ def measure(targets: Sequence[str], copy: Callable[[], Autoencoder], rows: Tenso
 def _as_number(value: Any, name: str, source: str) -> float:
     try:
         return float((value.detach() if isinstance(value, Tensor) else value) + 0)  # the sum refuses text
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise LaeError(f"{source} must give one number for {name!r}, got {str(value)[:40]!r}") from None

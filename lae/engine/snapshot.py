@@ -30,7 +30,7 @@ class _Subspace(NamedTuple):
     axis_angles: np.ndarray  # of each principal axis to the decoder's subspace
 
     @classmethod
-    def of(cls, encoder: np.ndarray, decoder: np.ndarray, reference: np.ndarray) -> "_Subspace":
+    def of(cls, encoder: np.ndarray, decoder: np.ndarray, reference: np.ndarray) -> _Subspace:
         k = reference.shape[1]
         basis = padded_bases(decoder)
         of_decoder = angles_between_bases(basis, reference, k)

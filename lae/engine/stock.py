@@ -1,6 +1,5 @@
 """Any optimizer or scheduler of `torch.optim`, run by its own class."""
 
-import inspect
 import pkgutil
 import warnings
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from torch.optim import lr_scheduler
 
 from lae.config import options as o
 from lae.config.options import StockSchedule
+from lae.config.options.base import signature_of
 from lae.config.parse import arguments_of
 from lae.config.spec import RunSpec
 from lae.engine.updates import Gradient
@@ -48,7 +48,7 @@ class Stock:
         is_by_batch = issubclass(kind, AFTER_EACH_BATCH) and arguments.get("total_steps") != epochs
         self._follows_batches = interval == "batch" if interval else is_by_batch
         steps = max(1, epochs * batches if self._follows_batches else epochs)
-        if "total_steps" in inspect.signature(kind).parameters and "steps_per_epoch" not in arguments:
+        if "total_steps" in signature_of(kind).parameters and "steps_per_epoch" not in arguments:
             arguments.setdefault("total_steps", steps)
         self._scheduler = _scheduler(schedule.target, arguments, self._optimizer)
         if getattr(self._scheduler, "total_steps", steps) < steps:

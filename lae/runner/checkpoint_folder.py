@@ -43,7 +43,7 @@ class Checkpoints:
         """Where the run stands, or None if its checkpoint cannot be read."""
         try:
             return Progress.from_bytes(self._path(run).read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return Progress()
         except Exception:  # damaged bytes can make the readers raise almost anything
             return None

@@ -25,6 +25,7 @@ from lae.memory import require_memory
 from lae.runner.identity import identify
 from lae.text import abridged
 from lae.tracking.manifest import Planned
+lazy from lae.engine.stock import rehearse
 
 KEPT_BYTES = 100_000_000  # of prepared datasets; past it, workers prepare each further one when its turn comes
 
@@ -144,8 +145,6 @@ def _check(spec: RunSpec, data: Dataset) -> None:
         _check_downstream(data)
     rate = spec.optimizer.first_rate(spec, data)
     if spec.is_stock:
-        from lae.engine.stock import rehearse  # which imports PyTorch
-
         rehearse(spec, rate, spec.batches(len(data.train)))
     if isinstance(spec.schedule, Cosine) and spec.schedule.min_lr > rate:
         raise LaeError(

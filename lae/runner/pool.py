@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from joblib import cpu_count
+lazy import torch
 
 from lae.config.spec import RunSpec, Settings
 from lae.errors import LaeError
 from lae.runner import packing, processes
 from lae.runner.workers import InlineWorker, ProcessWorker, Worker
+lazy from lae.runner.cluster import Cluster
 
 UNSEEN_CARD_BYTES = 8e9  # what a cluster's GPU is taken to have
 
@@ -27,8 +29,6 @@ class Pool:
         if settings.dry_run:
             return
         if self._compute.scheduler:
-            from lae.runner.cluster import Cluster
-
             self._cluster = Cluster(self._compute.scheduler, note)
             self.lanes = self._compute.workers or max(self._cluster.size(), 1)
         elif not inline:
@@ -40,8 +40,6 @@ class Pool:
         gpus = set() if self._compute.scheduler else devices - {"cpu"}
         if not gpus:
             return
-        import torch
-
         count = torch.cuda.device_count()
         for device in sorted(gpus):
             if (torch.device(device).index or 0) >= count:

@@ -81,7 +81,7 @@ def start_worker() -> Channel:
     return Channel(process.stdin, process.stdout, process.kill)
 
 
-def _start_python(*arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+def _start_python(*arguments: str, **options: Any) -> subprocess.Popen[bytes]:
     # An idle OpenMP thread spins for milliseconds by default, on the core that the launcher or its sibling needs.
     environment = {"GOMP_SPINCOUNT": "10000", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.Popen(

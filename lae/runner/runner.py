@@ -7,7 +7,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from lae.checkpoint import Arrays, Progress
 from lae.config.spec import RunSpec, Settings
@@ -27,10 +27,9 @@ from lae.text import counted
 from lae.tracking import names
 from lae.tracking.location import Location
 from lae.tracking.search_record import SearchRecord, write_searches
-
-if TYPE_CHECKING:
-    from lae.tracking.recorder import Recorder
-    from lae.tracking.store import Store, StoredRun
+lazy from lae.tracking.earlier import find_earlier, find_starts
+lazy from lae.tracking.recorder import Recorder
+lazy from lae.tracking.store import NoStoreError, Store, StoredRun
 
 
 class Runner:
@@ -239,12 +238,8 @@ class Runner:
         self._events.append(Note(text))
 
     def _open(self) -> Iterator[Event]:
-        # Importing MLflow takes a second or two, which the workers spend starting.
-        from lae.tracking.recorder import Recorder
-        from lae.tracking.store import Store
-
         yield Waiting()
-        store = Store(self.location, create=True)
+        store = Store(self.location, create=True)  # importing MLflow takes a second or two, in which the workers start
         yield Opened()
         tags = {names.VERSION + name: version for name, version in versions().items()}
         if self._checkpoints.rerun:
@@ -257,9 +252,6 @@ class Runner:
         """A dry run's look at the store."""
         if self._started.issuperset(runs):
             return
-        from lae.tracking.earlier import find_earlier
-        from lae.tracking.store import NoStoreError, Store
-
         with contextlib.suppress(NoStoreError):
             store = Store(self.location, read_only=True)
             if experiment_id := store.experiment(self.settings.tracking.experiment):
@@ -284,7 +276,7 @@ class Runner:
         awake = [run for run in runs if run not in self._dormant]
         self._reusable.extend(self._queue_the_rest(awake, earlier, recorder.store, recorder.experiment_id).items())
 
-    def _take_on_pruned(self, run: Run, stored: "StoredRun") -> None:
+    def _take_on_pruned(self, run: Run, stored: StoredRun) -> None:
         """If it has come far enough, its curves will do. Otherwise it trains again from the start."""
         assert self._recorder
         with contextlib.suppress(LaeError):  # its file is lost
@@ -300,11 +292,9 @@ class Runner:
         self._curves[run] = progress.curves()
 
     def _queue_the_rest(
-        self, runs: list[Run], earlier: Mapping[str, "StoredRun"], store: "Store", experiment_id: str
-    ) -> dict[Run, "StoredRun"]:
+        self, runs: list[Run], earlier: Mapping[str, StoredRun], store: Store, experiment_id: str
+    ) -> dict[Run, StoredRun]:
         """Queue the runs that need training, and return the others."""
-        from lae.tracking.earlier import find_starts
-
         if damaged := [stored for stored in earlier.values() if stored.damage]:
             example = f"{damaged[0].name}: {damaged[0].damage}"
             self._note(f"Training {counted(len(damaged), 'damaged run')} again, such as {example}.")
@@ -365,7 +355,7 @@ class Runner:
         if progress.status != "unfinished":
             self._end(Ended(run, run_id, progress.status, progress.error, results, verdict))
 
-    def _reuse(self, run: Run, stored: "StoredRun") -> None:
+    def _reuse(self, run: Run, stored: StoredRun) -> None:
         assert self._recorder
         if run in self.outcomes:
             return

@@ -68,7 +68,7 @@ def _serve(questions: IO[bytes], answers: IO[bytes]) -> NoReturn:
             os._exit(0)
 
 
-def _listen(questions: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> NoReturn:
+def _listen(questions: IO[bytes], inbox: queue.SimpleQueue[Any]) -> NoReturn:
     """The launcher stops a worker by closing its end, and the system does that for a launcher that dies."""
     try:
         while True:

@@ -11,6 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, Self
 
+lazy import torch
+lazy from threadpoolctl import threadpool_limits
+
 from lae import usercode
 from lae.checkpoint import Progress
 from lae.config.spec import RunSpec
@@ -18,6 +21,7 @@ from lae.data.recipe import Recipe
 from lae.errors import LaeError, cause
 from lae.runner import processes
 from lae.runner.identity import RESULTS_VERSION
+lazy from lae.engine.loop import advance
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,6 @@ class Worker(Protocol):
 
 @functools.cache
 def _use_threads(threads: int) -> None:
-    import torch
-    from threadpoolctl import threadpool_limits
-
     threadpool_limits(1, "blas")  # NumPy's threads would fight PyTorch's
     torch.set_num_threads(threads)
 
@@ -65,8 +66,6 @@ _dataset = functools.lru_cache(maxsize=1)(Recipe.dataset)
 
 def advance_here(recipe: Recipe, work: Slice, threads: int = 1) -> list[Progress]:
     """Train one slice in this process."""
-    from lae.engine.loop import advance
-
     if work.results_version != RESULTS_VERSION:
         raise LaeError("a worker has another version of lae than this launch: install the same one everywhere")
     with _one_at_a_time:

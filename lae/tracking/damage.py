@@ -31,5 +31,5 @@ def inspected(store: Store, run: StoredRun, thorough: bool = True) -> StoredRun:
 def _is_whole(archive: bytes) -> bool:
     try:
         return zipfile.ZipFile(io.BytesIO(archive)).testzip() is None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError):
+    except zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError:
         return False

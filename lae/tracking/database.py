@@ -24,12 +24,8 @@ MIGRATIONS = Path(mlflow.__file__).parent / "store" / "db_migrations"
 
 
 def sqlite_uri(path: Path) -> str:
-    """SQLAlchemy 2.1 decodes the path in an address, and 2.0 does not."""
-    quoted = "".join(quote(letter) if letter in "%?" else letter for letter in str(path))
-    for uri in (f"{SQLITE}{path}", f"{SQLITE}{quoted}"):
-        if sqlalchemy.make_url(uri).database == str(path):
-            return uri
-    raise LaeError(f"the path {path} has a question mark, which takes SQLAlchemy 2.1 or newer")
+    """SQLAlchemy decodes the path in an address."""
+    return SQLITE + "".join(quote(letter) if letter in "%?" else letter for letter in str(path))
 
 
 def create_sqlite(path: Path, drafts: Path) -> None:

@@ -32,7 +32,7 @@ class Fate(NamedTuple):
     verdict: str = ""
 
     @classmethod
-    def of(cls, name: str, run: StoredRun | None) -> "Fate":
+    def of(cls, name: str, run: StoredRun | None) -> Fate:
         return cls(name, run.outcome, run.tags.get(names.VERDICT, "")) if run else cls(name)
 
 

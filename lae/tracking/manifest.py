@@ -25,12 +25,12 @@ class Planned:
         return self.tags[names.IDENTITY]
 
 
-def write_plan(store: "Store", sweep: "StoredRun", launch: str, runs: Sequence[Planned]) -> None:
+def write_plan(store: Store, sweep: StoredRun, launch: str, runs: Sequence[Planned]) -> None:
     """Add a file of planned runs to the sweep, named for the `launch` that planned them."""
     store.write(sweep, {f"{names.PLANS}/{launch}.json": json.dumps([vars(run) for run in runs]).encode()})
 
 
-def read_plan(store: "Store", sweep: "StoredRun") -> list[Planned]:
+def read_plan(store: Store, sweep: StoredRun) -> list[Planned]:
     """A damaged file is passed over. The runs that began say themselves what they are."""
     runs = []
     for name in sorted(store.sizes(sweep, names.PLANS)):

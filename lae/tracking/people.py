@@ -12,7 +12,7 @@ def user_name() -> str:
     """The name that logs in to the tracking server, or else the account's."""
     try:
         return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return "unknown"
 
 

@@ -40,11 +40,11 @@ class SearchRecord:
     baseline: str = ""  # and that of the default settings
 
 
-def write_searches(store: "Store", sweep: "StoredRun", searches: Sequence[SearchRecord]) -> None:
+def write_searches(store: Store, sweep: StoredRun, searches: Sequence[SearchRecord]) -> None:
     store.write(sweep, {names.SEARCH: json.dumps(list(map(asdict, searches))).encode()})
 
 
-def read_searches(store: "Store", sweep: "StoredRun") -> list[SearchRecord]:
+def read_searches(store: Store, sweep: StoredRun) -> list[SearchRecord]:
     """There are none if the sweep is a grid."""
     if names.SEARCH not in store.sizes(sweep):
         return []

@@ -5,7 +5,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 
 from lae.metrics import METRICS
 
-T = TypeVar("T")
 Look = dict[str, Any]  # keyword arguments for Matplotlib's plot
 # For configurations alone. The first six are Okabe and Ito's, which the colour-blind can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#9C6B4E", "#8F62D6", "#8FA31E", "#E0245E")
@@ -63,7 +62,7 @@ def wrapped(text: str, width: int = 32) -> str:
     return textwrap.fill(text, width, max_lines=4, break_on_hyphens=False)
 
 
-def evenly(items: Sequence[T], most: int) -> list[T]:
+def evenly[T](items: Sequence[T], most: int) -> list[T]:
     """Pick up to `most` evenly spaced items, among them the first and the last."""
     indices = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
     return [items[index] for index in indices]

@@ -41,7 +41,7 @@ class _Configuration(NamedTuple):
     runs: list[tuple[str, str, str, str]]  # each one's seed, verdict or status, id and page
 
 
-def render(report: "Report", drawings: list[tuple[Exhibit, bytes]]) -> str:
+def render(report: Report, drawings: list[tuple[Exhibit, bytes]]) -> str:
     """Fill in the template. `drawings` has each figure as SVG."""
     results = report.results
     outcomes = report.outcomes
@@ -98,7 +98,7 @@ def _inline(svg: bytes) -> Markup:
     return Markup(re.sub(r'<g id="[^"]*">', "<g>", re.sub(r">\s+<", "><", markup)))
 
 
-def _configurations(report: "Report") -> Iterator[tuple[str, _Configuration]]:
+def _configurations(report: Report) -> Iterator[tuple[str, _Configuration]]:
     results = report.results
     runs = report.runs.assign(seed=seed_names(report.runs), status=report.runs["verdict"].fillna(report.runs["status"]))
     for name, seeds in runs.groupby("configuration", sort=False):

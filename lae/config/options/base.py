@@ -3,6 +3,7 @@
 import inspect
 import json
 import pkgutil
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 class Option:
     """One choice in a group. Its fields are its settings, which its YAML file fills in."""
 
-    def conflict(self, spec: "RunSpec") -> str | None:
+    def conflict(self, spec: RunSpec) -> str | None:
         """Why it cannot work with the rest of the run's config, if that is so."""
         return None
 
@@ -37,9 +38,14 @@ class Custom(Option):
         return factory(**{**asked_for(factory, offered), **always, **self.arguments})
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations are left as text, since a user's may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)
+
+
 def asked_for(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
     """What a function names among its parameters. A `k` or `features` that has a default is a setting of its own."""
-    parameters = inspect.signature(function).parameters
+    parameters = signature_of(function).parameters
     return {
         name: value
         for name, value in offered.items()

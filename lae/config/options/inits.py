@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import PositiveFloat
+lazy import torch
 
 from lae.config.options.base import Option
 
@@ -32,8 +33,6 @@ class OrthogonalInit(Init):
     """Each matrix gets orthonormal rows or columns, whichever are fewer."""
 
     def apply(self, model: Any, axes: np.ndarray, mean: np.ndarray) -> None:
-        import torch
-
         for weight in _matrices(model):
             weight.copy_(torch.nn.init.orthogonal_(torch.empty(weight.shape)))
 
@@ -45,8 +44,6 @@ class NormalInit(Init):
     std: PositiveFloat
 
     def apply(self, model: Any, axes: np.ndarray, mean: np.ndarray) -> None:
-        import torch
-
         for weight in _matrices(model):
             weight.copy_(torch.randn(weight.shape) * self.std)
 
@@ -58,12 +55,12 @@ class PcaInit(Init):
     def apply(self, model: Any, axes: np.ndarray, mean: np.ndarray) -> None:
         model.become_pca(axes, mean)
 
-    def conflict(self, spec: "RunSpec") -> str | None:
+    def conflict(self, spec: RunSpec) -> str | None:
         if spec.architecture.is_linear:
             return None
         return f"init=pca is for the four linear architectures, not {spec.chosen('architecture')}"
 
 
-def _matrices(model: Any) -> list["Tensor"]:
+def _matrices(model: Any) -> list[Tensor]:
     """Biases and frozen weights are left out, and keep the module's own values."""
     return [weight.detach() for weight in model.parameters() if weight.requires_grad and weight.ndim > 1]

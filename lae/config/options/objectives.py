@@ -30,7 +30,7 @@ class Objective(Option):
     is_a_loss: ClassVar[bool] = True  # if not, it gives a gradient, but no value that a line search could follow
     has_units: ClassVar[bool] = False  # whether its settings are in the data's units, which must then stay as they are
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+    def value(self, model: Linear, terms: Terms, eigenvalue: float) -> Tensor:
         """On the scale of R; the engine divides it by d.
 
         `terms` are those of a batch, and `eigenvalue` is the data's k-th, by which to scale a penalty.
@@ -41,7 +41,7 @@ class Objective(Option):
         """A copy with the settings filled in that were left to follow from the data."""
         return self
 
-    def draws_noise(self, spec: "RunSpec") -> bool:
+    def draws_noise(self, spec: RunSpec) -> bool:
         """Whether it is known to give another value at each call."""
         return False
 
@@ -49,7 +49,7 @@ class Objective(Option):
         """λ, if the objective is R + λ(‖E‖² + ‖D‖²)."""
         return None
 
-    def conflict(self, spec: "RunSpec") -> str | None:
+    def conflict(self, spec: RunSpec) -> str | None:
         if self.suits_any_model or spec.architecture.is_linear:
             return None
         return (
@@ -67,12 +67,12 @@ class Form(NamedTuple):
     pull: float = 0.0  # on ‖E − Dᵀ‖², which is 0 at PCA's solution
     turns: bool = False  # see `Rotation`
 
-    def shares(self, rising: "Tensor") -> "Tensor":
+    def shares(self, rising: Tensor) -> Tensor:
         """(k, k), the share of the j in which two units both take part. `rising` is 1/k, 2/k, ..., 1."""
         used = rising.flip(0)
         return used.minimum(used[:, None])
 
-    def penalties(self, rising: "Tensor") -> "Tensor":
+    def penalties(self, rising: Tensor) -> Tensor:
         """(k,), each unit's λ."""
         return self.penalty * (rising if self.penalty_rises else rising.sign())
 
@@ -85,7 +85,7 @@ class Formed(Objective):
         """`eigenvalue` is the data's k-th."""
         raise NotImplementedError
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+    def value(self, model: Linear, terms: Terms, eigenvalue: float) -> Tensor:
         form = self.form(eigenvalue)
         if form.nested:
             shares = form.shares(rising(terms.cross))
@@ -190,14 +190,14 @@ class Vae(Objective):
         likeliest = eigenvalues[k:].sum() / (features - k) if k < len(eigenvalues) else eigenvalues[-1] / 2
         return replace(self, noise=self.noise or float(likeliest))
 
-    def value(self, model: "Linear", terms: "Terms", eigenvalue: float) -> "Tensor":
+    def value(self, model: Linear, terms: Terms, eigenvalue: float) -> Tensor:
         penalties = terms.codes.diagonal() + (terms.gram.diagonal() / self.temperature).log1p()
         return terms.error() + self.temperature * penalties.sum()
 
-    def draws_noise(self, spec: "RunSpec") -> bool:
+    def draws_noise(self, spec: RunSpec) -> bool:
         return not spec.architecture.is_linear
 
-    def conflict(self, spec: "RunSpec") -> str | None:
+    def conflict(self, spec: RunSpec) -> str | None:
         model = spec.architecture
         if isinstance(model, Mlp) or (isinstance(model, LinearArchitecture) and not model.tied):
             return None
@@ -216,13 +216,13 @@ def _require_below_one(strength: float) -> None:
         raise ValueError(f"at strength={strength} the penalty collapses the last unit. It must be below 1")
 
 
-def rising(like: "Tensor") -> "Tensor":
+def rising(like: Tensor) -> Tensor:
     """1/k, 2/k, ..., 1, for a tensor with k rows."""
     ones = like.new_ones(len(like))
     return ones.cumsum(0) / len(ones)
 
 
-def skew(codes: "Tensor", code_mean: "Tensor | None") -> "Tensor":
+def skew(codes: Tensor, code_mean: Tensor | None) -> Tensor:
     """`Rotation`'s A, from the means of z zᵀ and z. A bias can take any value, so with one the mean is taken out."""
     if code_mean is not None:
         codes = codes - code_mean.outer(code_mean)
@@ -230,7 +230,7 @@ def skew(codes: "Tensor", code_mean: "Tensor | None") -> "Tensor":
     return (upper - upper.T) / 2
 
 
-def _turn(model: "Linear", terms: "Terms") -> "Tensor":
+def _turn(model: Linear, terms: Terms) -> Tensor:
     """Because A is skew, this is 0, and only its gradient counts."""
     a = skew(terms.codes.detach(), None if model.code_bias is None else terms.code_mean).to(model.encoder)
     of_encoder, of_decoder = ((a @ weight.detach() * weight).sum() for weight in (model.encoder, model.decoder_rows))

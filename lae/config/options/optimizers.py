@@ -22,7 +22,7 @@ ANY_SIZE: Sizes = 0, math.inf
 class Optimizer(Option):
     """Rates are in the model's units, unless they are said to be on the user's numbers."""
 
-    def first_rate(self, spec: "RunSpec", data: Dataset) -> float:
+    def first_rate(self, spec: RunSpec, data: Dataset) -> float:
         """The rate that the schedule starts from."""
         raise NotImplementedError
 
@@ -30,7 +30,7 @@ class Optimizer(Option):
         """The rate that would move the weights alike on the undivided rows."""
         return rate
 
-    def sizes(self, spec: "RunSpec") -> Sizes:
+    def sizes(self, spec: RunSpec) -> Sizes:
         """The range of root mean squares that suits it. Other data is divided by a power of two."""
         return 1 / 16, 4
 
@@ -58,7 +58,7 @@ class Adam(Optimizer):
     weight_decay: NonNegativeFloat
     decouples_decay: ClassVar[bool] = False
 
-    def first_rate(self, spec: "RunSpec", data: Dataset) -> float:
+    def first_rate(self, spec: RunSpec, data: Dataset) -> float:
         return self.lr
 
 
@@ -81,7 +81,7 @@ class Sgd(Optimizer):
     def chooses_its_rate(self) -> bool:
         return self.lr is None
 
-    def sizes(self, spec: "RunSpec") -> Sizes:
+    def sizes(self, spec: RunSpec) -> Sizes:
         if self.lr is not None:  # a divisor would change what it means
             return ANY_SIZE
         if spec.is_custom:  # a user's code sees the same rows under every optimizer
@@ -91,7 +91,7 @@ class Sgd(Optimizer):
     def on_users_numbers(self, rate: float, data: Dataset) -> float:
         return rate / data.unit**2
 
-    def first_rate(self, spec: "RunSpec", data: Dataset) -> float:
+    def first_rate(self, spec: RunSpec, data: Dataset) -> float:
         if self.lr is not None:
             return self.lr
         moment = _largest_moment(data, spec.batch_size)
@@ -120,10 +120,10 @@ def _largest_moment(data: Dataset, batch_size: int | None) -> float:
 class StockOptimizer(Custom, Optimizer):
     """Any subclass of `torch.optim.Optimizer`, made as `target(parameters, **arguments)`."""
 
-    def first_rate(self, spec: "RunSpec", data: Dataset) -> float:
+    def first_rate(self, spec: RunSpec, data: Dataset) -> float:
         return self.arguments["lr"]
 
-    def sizes(self, spec: "RunSpec") -> Sizes:
+    def sizes(self, spec: RunSpec) -> Sizes:
         return ANY_SIZE  # a divisor might change what its settings mean
 
 
@@ -135,7 +135,7 @@ class Lbfgs(Optimizer):
     history: PositiveInt
     tolerance: NonNegativeFloat  # stop once an epoch lowers the objective by less than this share of the variance
 
-    def first_rate(self, spec: "RunSpec", data: Dataset) -> float:
+    def first_rate(self, spec: RunSpec, data: Dataset) -> float:
         return 1.0  # where each line search starts
 
     @property
@@ -146,7 +146,7 @@ class Lbfgs(Optimizer):
     def copies_of_weights(self) -> int:
         return super().copies_of_weights + 6 * self.history
 
-    def conflict(self, spec: "RunSpec") -> str | None:
+    def conflict(self, spec: RunSpec) -> str | None:
         if spec.batch_size is not None:
             return f"batch_size={spec.batch_size}: L-BFGS's line search needs the full batch, batch_size=null"
         if type(spec.schedule) is not Constant:
