@@ -434,7 +434,8 @@ class TrainedRun:
         [True, True, True]
         """
         scores = self.scores(rows)
-        over = scores > (self.thresholds() if thresholds is None else thresholds)
+        limits = self.thresholds() if thresholds is None else thresholds
+        over = scores > limits * (1 + 1e-9)  # a threshold may be this very row's score, but for rounding
         flags = {f"{name}_flag": over[name].to_numpy() for name in SCORES}
         return scores.assign(**flags, anomaly=over.any(axis=1).to_numpy())
 

@@ -57,7 +57,7 @@ def read_numpy(path: Path, name: str | None, wanted: Wanted) -> Source:
     def map_if_on_disk(matrix: np.ndarray) -> np.ndarray | Mapped:
         if not (isinstance(array, np.memmap) and np.shares_memory(array[:1], matrix[:1])):
             return matrix
-        return Mapped(path.resolve(), array.dtype, matrix.shape, array.offset, "F" if np.isfortran(matrix) else "C")
+        return Mapped(path.resolve(), array.dtype, matrix.shape, array.offset, "F" if matrix.flags.fnc else "C")
 
     source = _from_array(array, wanted, map_if_on_disk)
     is_in_place = isinstance(source.storage, Mapped) and source.storage.path == path.resolve()

@@ -76,6 +76,9 @@ def read(reader: Reader, subset: bool) -> Source:
 def _digest_of_rows(source: Source, train_rows: int) -> hashlib._Hash:
     described = source.values.shape, source.values.dtype.str, source.names, source.image_shape, source.full_scale
     digest = hashlib.sha256(repr((described, train_rows)).encode())
+    if source.made_from:
+        digest.update(source.made_from.encode())
+        return digest
     for span in spans(*source.values.shape):
         digest.update(np.ascontiguousarray(source.values[span]).data)
     return digest

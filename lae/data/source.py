@@ -112,6 +112,7 @@ class Source:
     reading: Reading = field(default_factory=Reading)
     medians: np.ndarray | None = None  # (d,), of the training rows, if they stand in for missing cells
     stamp: str = ""  # of a user's file that is mapped, from before it was first read
+    made_from: str = ""  # identifies made-up rows, whose last bits vary with the processor and the libraries
 
     @property
     def values(self) -> np.ndarray:

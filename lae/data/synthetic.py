@@ -64,4 +64,5 @@ class Spectrum:
             # The nearest scores that are uncorrelated and of variance 1.
             left, _, right = np.linalg.svd(scores[train] - scores[train].mean(axis=0), full_matrices=False)
             scores[train] = left @ right * np.sqrt(len(train))
-        return Source(scores * np.sqrt(self.variances) @ axes.T)
+        made_from = repr((self.variances.tolist(), self.seed))
+        return Source(scores * np.sqrt(self.variances) @ axes.T, made_from=made_from)

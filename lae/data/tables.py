@@ -30,7 +30,7 @@ def open_workbook(path: Path, sheet: str | None, wanted: Wanted) -> Table:
     """Read one sheet of a workbook. A formula gives the value that was saved with it."""
     try:
         workbook = CalamineWorkbook.from_path(path)
-        sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
+        sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False) for name in workbook.sheet_names}
     except CalamineError as error:
         raise LaeError(f"it cannot be read as a workbook: {cause(error)}") from error
     shapes = {name: (cells.height, cells.width) for name, cells in sheets.items() if cells.height}
