@@ -14,6 +14,8 @@ import numpy as np
 
 from lae.data.dataset import Dataset, Moments
 
+BLOCK = 128  # features
+
 
 class Weights(NamedTuple):
     """Those of several models of one shape, along the first axis."""
@@ -40,8 +42,21 @@ def errors_from_moments(weights: Weights, data: Dataset) -> list[dict[str, float
 def _of_scatter(weights: Weights, gram: np.ndarray, moments: Moments) -> np.ndarray:
     encoder = weights.encoder.take(moments.varying, axis=2)
     decoder = encoder if weights.decoder is None else weights.decoder.take(moments.varying, axis=2)
-    image = encoder @ moments.of_varying
+    image = _lopsided_product(encoder, moments.of_varying) if encoder is decoder else encoder @ moments.of_varying
     return moments.of_varying.trace() - 2 * _inner(image, decoder) + _inner(image @ encoder.mT, gram)
+
+
+def _lopsided_product(encoder: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """EU, where U is C with its blocks below the diagonal moved onto those above, which nearly halves the work.
+
+    Tied weights need only the symmetric part of ECEᵀ, and EUEᵀ has the same.
+    """
+    image = np.empty_like(encoder)
+    for start in range(0, len(covariance), BLOCK):
+        block = slice(start, start + BLOCK)
+        image[..., block] = encoder[..., block] @ covariance[block, block]
+        image[..., block] += 2 * (encoder[..., :start] @ covariance[:start, block])
+    return image
 
 
 def _of_mean(weights: Weights, decoder: np.ndarray, mean: np.ndarray) -> np.ndarray:
