@@ -338,7 +338,7 @@ class Runner:
         if self._reusable:
             self._reuse(*self._reusable.popleft())
             return
-        news = self._unrecorded.popleft() if self._unrecorded else self._dispatcher.poll(timeout=0.1)
+        news = self._unrecorded.popleft() if self._unrecorded else self._dispatcher.poll(timeout=0.02)
         if news is None or news.run in self.outcomes:
             self._events.append(Waiting())
             return

@@ -6,7 +6,7 @@ Nothing of Optuna's is stored. A repeated command asks for the same trials, and 
 import math
 import shlex
 import statistics
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from lae.data.splits import VALIDATION, VALIDATION_FRACTION
 from lae.diagnosis.verdicts import over_seeds
 from lae.errors import LaeError
 from lae.grid import NO_PART_OF_A_NAME, Request
-from lae.runner.events import Advanced, Ended, Event, Note, Queued
+from lae.runner.events import Advanced, Ended, Event, Note, Queued, Waiting
 from lae.runner.plan import Run
 from lae.runner.runner import Runner
 from lae.search.study import REDUCTION, Study
@@ -48,6 +48,7 @@ class Rounds:
         self._config_dirs = [word for word in shlex.split(request.command) if word.startswith("--config-dir=")]
         self._first_rung = 0
         self._first_of: dict[str, Trial] = {}  # by the identity of its run
+        self._to_prune: deque[_Entry] = deque()  # they go into the store while others train, so that no worker waits
         self.studies = [Study(space, self._options) for space in request.spaces]
         self.finals: list[Run] = []
 
@@ -64,8 +65,12 @@ class Rounds:
                 return
             for (study, trial), source in zip(asked, sources, strict=True):
                 study.tell(trial, source)
+            while len(self._to_prune) > len(asked):  # the store is never more than a round behind
+                self._prune_one()
             self._store()
             yield from (Note(self._standing(study)) for study in self.studies)
+        while self._to_prune:
+            self._prune_one()
         yield from self._train_winners()
         runner.expects_more = False
 
@@ -115,7 +120,10 @@ class Rounds:
         going = [entry._replace(run=run) for entry, run in zip(entries, runs, strict=True)]
         rung = 0
         while going:
-            yield from self._quiet_events()
+            for event in self._quiet_events():
+                if isinstance(event, Waiting) and self._to_prune:
+                    self._prune_one()
+                yield event
             if runner.settings.dry_run:
                 return
             going = [entry for entry in going if not self._has_ended_by(entry, epoch)]
@@ -125,12 +133,17 @@ class Rounds:
                 values = {number: self._curve(entry)[int(epoch)] for number, entry in rivals.items()}
                 losers += [rivals[number] for number in study.losers(values, rung)]
             going = [entry for entry in going if entry not in losers]
-            runner.resume([entry.run for entry in going], until=epoch * REDUCTION)  # they train while we write
+            runner.resume([entry.run for entry in going], until=epoch * REDUCTION)
             for entry in losers:
-                runner.prune(entry.run)
                 self._close(entry, "pruned", self._curve(entry)[int(epoch)], int(epoch))
+            self._to_prune += losers
             rung += 1
             epoch *= REDUCTION
+
+    def _prune_one(self) -> None:
+        entry = self._to_prune.popleft()
+        self._runner.prune(entry.run)
+        entry.trial.run_id = self._runner.outcomes[entry.run].run_id
 
     def _quiet_events(self) -> Iterator[Event]:
         """A line for each round takes the place of the progress bar."""
@@ -155,6 +168,7 @@ class Rounds:
             entry.trial.error = outcome.error
         else:
             return False
+        entry.trial.run_id = outcome.run_id
         return True
 
     def _close(self, entry: _Entry, state: Any, value: float | None, epochs: int) -> None:
@@ -162,7 +176,6 @@ class Rounds:
         trial.state = state
         trial.value = None if value is None else float(value)
         trial.epochs = epochs
-        trial.run_id = self._runner.outcomes[entry.run].run_id
 
     def _store(self) -> None:
         for study in self.studies:
