@@ -16,6 +16,7 @@ class Pca:
 
     eigenvalues: np.ndarray  # (rank,), descending, of the covariance divided by n
     axes: np.ndarray  # (d, at most rank), orthonormal, each with its largest entry positive
+    mixes: np.ndarray | None = None  # (n, rank), for wide rows X: every axis is a column of Xᵀ · mixes, up to its sign
 
     @property
     def rank(self) -> int:
@@ -68,4 +69,4 @@ def from_gram(column_blocks: Callable[[], Iterable[np.ndarray]], count: int) -> 
     residual = np.linalg.norm(image - axes * top, axis=0).max() / top[0]
     if not residual < 1e-9:
         raise LaeError(f"PCA of this data is inexact (relative residual {residual:.1e}): try preprocess=standardize")
-    return Pca(values, fix_signs(axes))
+    return Pca(values, fix_signs(axes), vectors / np.sqrt(n * values))

@@ -20,6 +20,10 @@ TABLES = {
     "digits": (datasets.load_digits().data, 10),
     "twenty rows": (datasets.load_linnerud().data, 2),
     "wide": (table(40, 500), 5),
+    "wide, with one huge column": (table(40, 500) * [1e5, *[1] * 499], 5),
+    "barely wide": (table(40, 33), 5),
+    "wide noise": (RANDOM.normal(size=(60, 3000)), 10),
+    "tall noise": (RANDOM.normal(size=(1000, 300)), 2),
     "tiny, far from 0": (table() * 1e-6 + 1, 3),
     "heavy tails": (RANDOM.lognormal(sigma=2, size=(500, 12)), 3),
     "one huge column": (table() * [1e5, *[1] * 7], 3),
@@ -34,6 +38,21 @@ def test_a_linear_model_ends_within_a_degree_of_pca(name):
         axes = PCA(k, svd_solver="full").fit(rows[run.data.train.positions]).components_.T
         decoder = from_npz(result.files["diagnostics.npz"])["decoder"]
         assert np.degrees(subspace_angles(decoder, axes).max()) < 1, run.spec.choice("architecture")
+
+
+@pytest.mark.parametrize("objective", ["mse", "nested", "vae"])
+def test_an_untied_decoder_does_not_run_away_on_wide_data(objective):
+    rows = np.random.default_rng(1).normal(size=(60, 3000))
+    [result] = train(f"{bare(rows)} k=2 architecture=untied objective={objective} epochs=20")
+    numbers = final(result)
+    assert numbers["decoder/angle_max_deg"] < 1
+    assert numbers["loss/test"] < 1.2 * numbers["pca/loss_test"]  # the encoder keeps its first weights off the rows
+
+
+def test_a_users_untied_model_ends_within_a_degree_on_wide_data():
+    rows = np.random.default_rng(1).normal(size=(60, 3000))
+    [result] = train(f"{bare(rows)} k=2 ~architecture +architecture={{_target_:awkward.NoDecoder}} epochs=20")
+    assert final(result)["decoder/angle_max_deg"] < 1
 
 
 def test_a_column_that_hides_the_others_in_rounding_is_named():

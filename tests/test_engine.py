@@ -143,6 +143,7 @@ def test_a_pack_changes_no_result_and_a_diverging_run_harms_no_other():
         "",
         "architecture=mlp",
         "optimizer=lbfgs optimizer.iterations=2",
+        "optimizer=lbfgs optimizer.iterations=2 split.train_rows=6 architecture=untied_bias",
         "objective=nested optimizer=sgd optimizer.lr=0.01",
     ],
 )
@@ -203,9 +204,12 @@ def test_the_defaults_train_well_on_the_default_data():
         assert final(run)["loss/test"] < 1.005 * run.metrics["pca/loss_test"]
 
 
-@pytest.mark.parametrize("scale", [1, 1e-9, 1e6])
-def test_each_objective_reaches_its_known_optimum_at_any_scale(scale):
-    line = f"{dataset(table() * scale)} k=3 architecture=tied,tied_bias,untied,untied_bias"
+WIDE = table(40, 100) + np.random.default_rng(2).normal(0, 0.2, (40, 100))
+
+
+@pytest.mark.parametrize("rows", [table(), table() * 1e-9, table() * 1e6, WIDE])
+def test_each_objective_reaches_its_known_optimum_at_any_scale_and_width(rows):
+    line = f"{dataset(rows)} k=3 architecture=tied,tied_bias,untied,untied_bias"
     [run, *_] = planned(line)
     eigenvalues, reference = run.data.pca.eigenvalues[:3], run.data.pca.axes[:, :3]
     shrunk = {
@@ -224,12 +228,18 @@ def test_each_objective_reaches_its_known_optimum_at_any_scale(scale):
         assert result.epoch < 10
         assert final(result)["decoder/angle_max_deg"] < 1e-4
         assert final(result)["loss/train"] == pytest.approx(result.metrics["pca/loss_train"], rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9, 1e6])
+def test_rotation_finds_the_axes_at_any_scale(scale):
+    line = f"{dataset(table() * scale)} k=3 architecture={LINEAR}"
     for result in train(f"{line} objective=rotation batch_size=null optimizer=sgd epochs=900"):
         assert result.metrics["axes/unit_angle_mean_deg"] < 0.01
 
 
-def test_uncentred_training_without_biases_ends_at_its_floor():
-    floored, free = train(f"{dataset()} optimizer=lbfgs preprocess=none architecture=tied,tied_bias")
+@pytest.mark.parametrize("rows", [table(), WIDE], ids=["tall", "wide"])
+def test_uncentred_training_without_biases_ends_at_its_floor(rows):
+    floored, free = train(f"{dataset(rows)} optimizer=lbfgs preprocess=none architecture=tied,tied_bias")
     assert final(floored)["decoder/angle_mean_deg"] == pytest.approx(floored.metrics["floor/angle_mean_deg"], rel=1e-5)
     assert floored.metrics["floor/angle_mean_deg"] > 1
     assert "floor/angle_mean_deg" not in free.metrics

@@ -29,6 +29,8 @@ GRIDS = [
     f"{SMALL} objective=vae architecture=untied_bias,mlp",
     "dataset=spectrum epochs=2 dtype=float64",
     "dataset=line,curve optimizer=lbfgs optimizer.iterations=2 epochs=1",
+    f"{SMALL} batch_size=null optimizer=lbfgs optimizer.iterations=2 architecture=untied split.train_rows=6,100 "
+    "init=normal init.std=1",
     "k=4 epochs=1 dtype=float64",
 ]
 ON_ALL_THE_IMAGES = {"dataset=fashion_mnist", "dataset=kmnist", "split=full70k"}  # test_data.py pins those

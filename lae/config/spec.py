@@ -96,6 +96,11 @@ class RunSpec(Values):
         """Whether it is the start of the same run with more epochs."""
         return type(self.schedule) is Constant
 
+    def trains_in_row_space(self, rows: int, features: int) -> bool:
+        """Whether, on training data of this size, it does as `lae.engine.row_space` says."""
+        is_ours = self.architecture.is_linear and not self.is_custom
+        return is_ours and isinstance(self.optimizer, o.Lbfgs) and features > rows
+
     @property
     def closed_form(self) -> bool:
         """Whether the run takes the hand-derived gradient, which lets it share products with other runs."""

@@ -103,7 +103,7 @@ class Dataset:
         """Roughly the memory that it takes beyond its source."""
         covariances = [moments.covariance for moments in self.moments.values()]
         arrays = self.pca.axes, self.held_out_axes, self.train.positions, self.test.positions, *covariances
-        return sum(array.nbytes for array in arrays)
+        return sum(array.nbytes for array in (*arrays, self.pca.mixes) if array is not None)
 
     @cached_property
     def longest_row(self) -> float:

@@ -1,6 +1,6 @@
 """A dataset as tensors: shuffled batches, or the whole of it, which for a linear model is its covariance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -22,7 +22,15 @@ class Covariance:
 
     mean: Tensor
     varying: Tensor  # the features that are not constant
-    matrix: Tensor  # of those alone
+    matrix: Tensor  # of those alone. A diagonal one is a vector
+
+    @property
+    def trace(self) -> Tensor:
+        return self.matrix.sum() if self.matrix.ndim == 1 else self.matrix.trace()
+
+    def times(self, vectors: Tensor) -> Tensor:
+        """`vectors` (m, varying) times the matrix."""
+        return vectors * self.matrix if self.matrix.ndim == 1 else vectors @ self.matrix
 
     @classmethod
     def of(cls, moments: Moments, device: str) -> Self:
@@ -31,7 +39,7 @@ class Covariance:
 
 
 Batch = Tensor | Covariance
-Shares = Iterator[tuple[float, Batch]]  # pieces of a batch, each with its share of the rows
+Shares = Iterable[tuple[float, Batch]]  # pieces of a batch, each with its share of the rows
 
 
 def shuffled(rows: int, seed: int, epoch: int) -> np.ndarray:

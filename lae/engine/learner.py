@@ -20,6 +20,7 @@ from lae.engine.batches import Batch, Tensors
 from lae.engine.losses import Loss, loss_function
 from lae.engine.plateau import Watch
 from lae.engine.randomness import seed_all, seeded
+from lae.engine.row_space import RowSpaceLbfgs
 from lae.engine.snapshot import Snapshot, measure_together
 from lae.engine.stock import Stock
 from lae.engine.updates import FirstOrder, Gradient, Lbfgs, OneByOne
@@ -103,7 +104,7 @@ class Learner:
         errors = self._earlier.get(metrics.VALIDATION_ERROR, self._earlier.get(metrics.TRAIN_ERROR, ()))
         return Watch(self.spec.schedule, self.spec.batches(len(self.tensors.data.train)), errors)
 
-    def _optimizer(self, state: Any) -> FirstOrder | OneByOne | Lbfgs | Stock:
+    def _optimizer(self, state: Any) -> FirstOrder | OneByOne | Lbfgs | RowSpaceLbfgs | Stock:
         spec = self.spec
         options = spec.optimizer
         if spec.is_stock:
@@ -113,6 +114,9 @@ class Learner:
                 stock.load(state)
             return stock
         if isinstance(options, o.Lbfgs):
+            data = self.tensors.data
+            if spec.trains_in_row_space(len(data.train), data.train.features):
+                return RowSpaceLbfgs(options, self.model, self.loss, data, state, self.variance)
             return Lbfgs(options, self.parameters, state, self.variance)
         assert isinstance(options, o.Adam | o.Sgd)
         if spec.is_custom:

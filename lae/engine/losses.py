@@ -36,17 +36,18 @@ class _Quadratic(torch.autograd.Function):
     only the first is used."""
 
     @staticmethod
-    def forward(ctx: Any, encoder: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
-        image = encoder @ covariance
+    def forward(ctx: Any, encoder: Tensor, covariance: Covariance) -> tuple[Tensor, Tensor]:
+        image = covariance.times(encoder)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(image, covariance)
+        ctx.save_for_backward(image)
+        ctx.covariance = covariance
         return image @ encoder.T, image
 
     @staticmethod
     def backward(ctx: Any, of_square: Tensor, of_image: Tensor | None) -> tuple[Tensor, None]:
-        image, covariance = ctx.saved_tensors
+        [image] = ctx.saved_tensors
         gradient = (of_square + of_square.T) @ image
-        return gradient if of_image is None else gradient.addmm_(of_image, covariance), None
+        return gradient if of_image is None else gradient.add_(ctx.covariance.times(of_image)), None
 
 
 def terms(model: Linear, batch: Batch) -> Terms:
@@ -65,8 +66,8 @@ def terms(model: Linear, batch: Batch) -> Terms:
     cross = (z * along_units).mean(0)
     codes = z.T @ z / len(z)
     if isinstance(batch, Covariance):
-        scatter, image = _Quadratic.apply(encoder.index_select(1, batch.varying), batch.matrix)
-        target = target + batch.matrix.trace()
+        scatter, image = _Quadratic.apply(encoder.index_select(1, batch.varying), batch)
+        target = target + batch.trace
         codes = codes + scatter
         cross = cross + (scatter.diagonal() if tied else (image * decoder_rows.index_select(1, batch.varying)).sum(1))
     return Terms(target, cross, codes, matmul(decoder_rows, decoder_rows.T), z.detach().mean(0))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from lae import metrics
 from lae.config import options as o
 from lae.config import sharing
 from lae.engine.batches import shuffled
@@ -18,6 +19,7 @@ from lae.engine.learner import Learner
 from lae.engine.preconditioner import Variables
 from lae.engine.randomness import seed_all
 from lae.engine.rehearsal import trains_alike_in_a_bundle
+from lae.engine.row_space import RowSpaceLbfgs
 from lae.engine.stack import Stack
 from lae.engine.stock import Stock
 from lae.engine.updates import FirstOrder, Gradient, Lbfgs, OneByOne
@@ -69,16 +71,24 @@ class Alone(Team):
         [seed] = np.random.SeedSequence([spec.shuffle_seed, epoch, 1]).generate_state(1)
         seed_all(int(seed), spec.device)  # for dropout and the like
 
-        if isinstance(run.optimizer, Lbfgs):
-            is_ours = spec.architecture.is_linear and not spec.is_custom
-            changed = Variables(run.model, run.tensors.data, run.snapshot.errors["train"]) if is_ours else None
-            return run.optimizer.minimise(run.full_gradient, changed)
+        if isinstance(run.optimizer, Lbfgs | RowSpaceLbfgs):
+            return self._minimise(run.optimizer)
         if spec.batch_size is None:
             self._step(run.full_gradient, rates[0])
             return False
         for x in run.tensors.minibatches(spec.batch_size, spec.shuffle_seed, epoch):
             self._step(partial(run.gradient, [(1.0, x)]), rates[0])
         return False
+
+    def _minimise(self, optimizer: Lbfgs | RowSpaceLbfgs) -> bool:
+        run = self.lead
+        error = run.history()[metrics.TRAIN_ERROR][-1] / run.tensors.data.unit**2
+        if isinstance(optimizer, RowSpaceLbfgs):
+            return optimizer.minimise(error)
+        changed = None
+        if run.snapshot.has_subspace and not isinstance(run.spec.objective, o.Custom):
+            changed = Variables(run.model, run.tensors.whole("train", quadratic=True), error)
+        return optimizer.minimise(run.full_gradient, changed)
 
     def _step(self, gradient: Callable[[], Gradient], rate: float) -> None:
         optimizer = self.lead.optimizer

@@ -12,7 +12,7 @@ from lae.tracking import names
 
 # Stands for lae's own code. Raise it when a change gives any run other results: every run then trains again.
 # tests/test_golden.py fails when it is due.
-RESULTS_VERSION = 2
+RESULTS_VERSION = 3
 
 
 def digest(value: Any) -> str:

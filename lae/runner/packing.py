@@ -16,6 +16,8 @@ LARGEST_BUNDLE = 32  # runs, on a CPU
 LARGEST_BUNDLE_ON_A_GPU = 256
 HOST_BYTES_OF_A_BUNDLE = 2e9  # its checkpoints pass through the host's memory
 WORKER_BYTES = 300_000_000  # PyTorch's own
+COPIES_OF_WEIGHTS = 16  # in memory at most, with those for the gradient, the optimizer and checkpoints
+COPIES_OF_A_STEP = 6  # that L-BFGS remembers
 MULTIPLICATIONS_PER_THREAD = 1_500_000
 # What these cost beside their products, in multiplications.
 STEP_OVERHEAD = 4e6
@@ -102,7 +104,9 @@ def _largest_bundle(run: Run, card_bytes: float) -> int:
 
 def _weight_bytes(run: Run) -> int:
     spec = run.spec
-    return width(run) * run.recipe.features * spec.optimizer.copies_of_weights * (4 if spec.dtype == "float32" else 8)
+    n, d = run.recipe.train_rows, run.recipe.features
+    history = spec.optimizer.remembered_steps * (n if spec.trains_in_row_space(n, d) else d)
+    return width(run) * (COPIES_OF_WEIGHTS * d + COPIES_OF_A_STEP * history) * (4 if spec.dtype == "float32" else 8)
 
 
 def _share_out(group: Pack, count: int) -> list[Pack]:

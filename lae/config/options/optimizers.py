@@ -43,9 +43,8 @@ class Optimizer(Option):
         return 1
 
     @property
-    def copies_of_weights(self) -> int:
-        """How many it holds in memory at most, with those for the gradient and for checkpoints."""
-        return 16
+    def remembered_steps(self) -> int:
+        return 0
 
 
 @dataclass(frozen=True)
@@ -143,8 +142,8 @@ class Lbfgs(Optimizer):
         return self.iterations
 
     @property
-    def copies_of_weights(self) -> int:
-        return super().copies_of_weights + 6 * self.history
+    def remembered_steps(self) -> int:
+        return self.history
 
     def conflict(self, spec: RunSpec) -> str | None:
         if spec.batch_size is not None:
