@@ -42,6 +42,15 @@ def below_the_header(row):
     return save(f"{header}\n{row}\n{body}")
 
 
+def around(above, text, below=""):
+    return save(f"{above}\n{text}\n{below}")
+
+
+def ruled():
+    header, _, body = CLEAN.to_string(index=False).partition("\n")
+    return around(f"TABLE 1\n======\n{header}\n-------", body, "------\nThe plots were first measured in 1998 by us.\n")
+
+
 def workbook():
     CLEAN.to_excel("t.xlsx", startrow=2, startcol=1, index=False)
     return "t.xlsx"
@@ -71,6 +80,17 @@ AS_CLEAN = {
     "text": lambda: save(CLEAN.assign(kind=list("ab") * 12, remarks=[f"{name}, wet" for name in NAMES], site="Ulm")),
     "units": lambda: below_the_header("cm,kg,%"),
     "a workbook": workbook,
+    "scattered notes": lambda: around(
+        "We,,\nwrite,notes,\nall,,over", CLEAN.to_csv(index=False), "Source: us,,\n,and,"
+    ),
+    "rules and footnotes": ruled,
+    "a year in a title": lambda: around("in 1982 or\nso it says here\n<1960 Q1 x>", CLEAN.to_string(index=False)),
+    "aligned names with spaces": lambda: save(
+        CLEAN.assign(town=["Ulm", "Bad Ems", "Frankfurt am Main"] * 8).to_string(index=False)
+    ),
+    "padded text with numbers": lambda: save(
+        CLEAN.assign(age=["< 12 years", "12-15 years"] * 12).to_string(index=False, col_space=14)
+    ),
     "a Parquet folder": parquet_folder,
     "a named index": named_index,
 }
@@ -95,6 +115,12 @@ def test_a_repeated_name_is_numbered_and_a_sorted_feature_stays():
     assert File(save("sst,anom,wind,anom\n1.5,2,3,4\n2.5,1,3,5\n")).read().names == ("sst", "anom", "wind", "anom.1")
     prices = np.sort(np.random.default_rng(0).choice(5000, 24, replace=False))
     assert File(save(pd.DataFrame({"price": prices}).join(CLEAN))).read().names == ("price", *CLEAN)
+
+
+def test_a_year_that_is_not_over_is_asked_about():
+    answers, source = asked(save(CLEAN.set_axis(range(1990, 2014)).to_csv(sep=" ", index_label="Year") + "2014 1.5\n"))
+    assert answers == {"exclude": ("Year",), "missing": "drop"}
+    np.testing.assert_array_equal(source.values, CLEAN)
 
 
 def test_a_bare_id_and_class_are_asked_about_together():

@@ -71,7 +71,8 @@ def leave_out_counters(roles: Roles, numbers: Numbers) -> list[Doubt]:
             roles.left_out[column] = AN_ID
         else:
             evidence = f"{values.min():.0f} to {values.max():.0f} in even steps"
-            doubts.append(Doubt(column, "a row index", evidence, "keep" if roles.named else "exclude"))
+            is_measured = roles.named and canonical(roles.names[column]) not in ("year", "yr")
+            doubts.append(Doubt(column, "a row index", evidence, "keep" if is_measured else "exclude"))
     return doubts
 
 
@@ -84,8 +85,12 @@ def ids_and_targets(roles: Roles, numbers: Numbers) -> list[Doubt]:
     if roles.named:
         doubts += [doubt for column in unsettled if (doubt := _by_name(column, roles, numbers))]
         doubts += _outside_a_series(roles)
-    elif 0 in unsettled and _is_id(numbers.of(0)) and not _mostly(_is_id, numbers.samples(without=0)):
-        doubts.append(Doubt(0, "an id", f"{len(np.unique(numbers.of(0))):,} different whole numbers", "exclude"))
+    else:
+        first = roles.features[0]
+        values = numbers.of(first)
+        follows_an_id = AN_ID in roles.left_out.values()
+        if first in unsettled and not follows_an_id and _is_id(values) and not _mostly(_is_id, numbers.samples(first)):
+            doubts.append(Doubt(first, "an id", f"{len(np.unique(values)):,} different whole numbers", "exclude"))
 
     is_spectrum = "0" not in roles.names and all(re.fullmatch(r"[\d.,]+", name) for name in roles.names)
     if not roles.has_sure_label and not is_spectrum:

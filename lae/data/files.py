@@ -15,6 +15,7 @@ from lae.data.columns import Trained, Wanted
 from lae.data.questions import OpenQuestions
 from lae.data.source import DecimalMark, Missing, Source
 from lae.errors import LaeError, cause
+from lae.text import counted
 lazy from lae.data import scan, tables
 lazy from lae.data.images import read_images
 
@@ -113,4 +114,6 @@ def _checked(name: str, load: Callable[[], Source]) -> Source:
     except (LaeError, OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise LaeError(f"{name}: {cause(error)}") from error
     rows, features = source.values.shape
-    return replace(source, notes=(f"Read {name}: {rows:,} rows of {features:,} features.", *source.notes))
+    return replace(
+        source, notes=(f"Read {name}: {counted(rows, 'row')} of {counted(features, 'feature')}.", *source.notes)
+    )

@@ -59,6 +59,7 @@ def without_titles(grid: Grid) -> Grid:
         raise LaeError("there are no rows of data")
     data = max((top[position] for position in filled[1:]), key=lambda row: sum(map(bool, row)), default=())
     titles = list(itertools.takewhile(lambda position: _is_title(top[position], data), filled[:-2]))
+    titles = max(titles, _above_a_full_header(top, filled, used), key=len)
     start = titles[-1] + 1 if titles else 0
     batches = itertools.chain([[cells[start:] for cells in head]], grid.batches)
     narrowed = _narrowed(batches, used, grid.notes)
@@ -67,6 +68,19 @@ def without_titles(grid: Grid) -> Grid:
         grid.expect({used[column]: kind for column, kind in types.items()})
 
     return Grid(narrowed, grid.delimiter, grid.skipped + len(titles), grid.notes, expect)
+
+
+def _above_a_full_header(top: Sequence[Row], filled: list[int], used: list[int]) -> list[int]:
+    """The first of the `filled` rows, if they are scattered words above a header that names all the `used` columns."""
+
+    def is_scattered(position: int) -> bool:
+        row = top[position]
+        return not any(map(is_number, row)) and not all(row[column] for column in used[1:])  # an index has no name
+
+    notes = list(itertools.takewhile(is_scattered, filled))
+    below = [top[position] for position in filled[len(notes) :]]
+    is_header = len(below) > 2 and all(is_word(below[0][column]) for column in used)
+    return notes if is_header and any(map(is_number, below[1])) else []
 
 
 def _narrowed(batches: Iterator[Batch], used: list[int], notes: list[str]) -> Iterator[Batch]:

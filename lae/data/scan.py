@@ -16,6 +16,7 @@ from lae.data.settle import Scan, settle
 from lae.data.source import Source, collect, spans
 from lae.data.threads import map_ahead
 from lae.errors import LaeError
+from lae.text import counted
 
 
 def read_table(table: Table, wanted: Wanted) -> Source:
@@ -33,6 +34,8 @@ def read_table(table: Table, wanted: Wanted) -> Source:
         table.expect(dict.fromkeys(columns, plain))
     reader = _Pass(table, roles, columns, notation, naming)
     scan = reader.scan(itertools.chain([head], table.batches))
+    if not table.is_typed and (footnotes := _blank_footnotes(scan)):
+        table.notes.append(f"Skipped {counted(footnotes, 'row')} with no number below the table.")
     _refuse_a_total(scan)
     source = settle(scan, wanted)
 
@@ -150,6 +153,18 @@ class _Pass:
             where = f"row {self.rows + row + 1}, column {self.table.names[column]!r}"
             doubt = f"{where} holds {cell!r}, with a mark for decimals or thousands (dataset.decimal)"
             self.questions.append(Question(doubt, {"decimal": self.notation.decimal or "point"}))
+
+
+def _blank_footnotes(scan: Scan) -> int:
+    """Mark as blank the last rows that hold no number, such as a source or a legend, and count them."""
+    end = len(scan.blank)
+    while end and np.isnan(scan.values[end - 1]).all():
+        end -= 1
+    if not end:
+        return 0
+    count = int((~scan.blank[end:]).sum())
+    scan.blank[end:] = True
+    return count
 
 
 def _refuse_a_total(scan: Scan) -> None:

@@ -1,0 +1,171 @@
+"""How a text file is laid out, as its first lines show: its delimiter, its titles, and where its table starts."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from lae.data.cells import is_number, is_word
+from lae.data.heading import has_words_above_numbers
+from lae.errors import LaeError
+from lae.text import counted
+
+MARKS = ("\t", ";", ",", "|")  # of two that do equally well, the earlier is taken
+ALIGNED = " "  # any run of spaces and tabs
+# Two variants of it, in which a cell of text may hold single spaces. Each stands for its first character.
+PADDED = " padded"  # between any parts, as in "< 12 years", so text has at least two spaces around it
+WORDY = " wordy"  # between words alone, as in "Ohio State"
+SAMPLE_CHARACTERS = 1 << 16
+SAMPLE_LINES = 10  # at least, however long they are
+COMMENT = re.compile(r"\s*[#%]")
+RULE = re.compile(r"[-=_*+\s]*[-=_*]{4}[-=_*+\s]*")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first lines, as one delimiter cuts them."""
+
+    delimiter: str
+    rows: list[list[str]]
+    width: int  # of the table: the rows of this width hold the most numbers
+    start: int  # the table's first line
+    numbers: int  # how many of the table's cells are numbers
+    most_numbers: int  # in a line
+    is_even: bool  # whether all the lines from `start` have that width
+
+
+def find_layout(text: str) -> tuple[Sample, list[str] | None, int]:
+    """The best sample of a file's start, the names in a header that lies above it, and the number of titles."""
+    lines = _first_lines(text)
+    if not any(map(has_text, lines)):
+        raise LaeError("there are no rows of data")
+    sample = _best_sample(lines)
+    above = [position for position in range(sample.start) if has_text(lines[position])]
+    names = _uneven_header(lines[above[-1]], sample) if above else None
+    titles = above[:-1] if names else above
+    for position in titles:
+        if _looks_like_a_row(sample.rows[position], sample.width, lines[position]):
+            raise uneven_line(lines[position], len(sample.rows[position]), sample.width)
+    return sample, names, len(titles)
+
+
+def _first_lines(block: str) -> list[str]:
+    count = max(SAMPLE_LINES, block.count("\n", 0, SAMPLE_CHARACTERS) + 1)
+    return block.split("\n", count)[:count]
+
+
+def has_text(line: str) -> bool:
+    """Whether it is neither empty nor a rule of dashes."""
+    return bool(line.strip()) and not RULE.fullmatch(line)
+
+
+def cut(line: str, delimiter: str) -> list[str]:
+    """The cells of one line."""
+    if delimiter not in MARKS:
+        line = single_spaced(line, delimiter)
+        delimiter = " "
+    if '"' not in line or len(line) > csv.field_size_limit():
+        return [cell.strip(' "') for cell in line.split(delimiter)]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+
+
+def single_spaced(line: str, delimiter: str) -> str:
+    """An aligned line with one space between its cells, and quotes around those that hold a space."""
+
+    def quoted_if_text(run: re.Match[str]) -> str:
+        return f'"{run[0]}"' if any(map(is_word, run[0].split())) else run[0]
+
+    if delimiter == PADDED and '"' not in line:
+        line = re.sub(r"(?<!\S)\S+(?: \S+)+", quoted_if_text, line)
+    elif delimiter == WORDY and '"' not in line and any(map(is_number, line.split())):
+        line = re.sub(r"(?<!\S)[^\W\d]\S*(?: [^\W\d]\S*)+", quoted_if_text, line)
+    return " ".join(line.split())
+
+
+def _sample(lines: list[str], delimiter: str) -> Sample:
+    rows = [cut(line, delimiter) for line in lines]
+    numbers = [0 if _is_comment(line) else sum(map(is_number, row)) for line, row in zip(lines, rows, strict=True)]
+    filled = [position for position, line in enumerate(lines) if has_text(line)]
+    numbers_by_width = Counter[int]()
+    for position in filled:
+        numbers_by_width[len(rows[position])] += numbers[position]
+    [(width, total)] = numbers_by_width.most_common(1)
+
+    most = max(numbers)
+    is_data = [numbers[at] and (delimiter in MARKS or not is_prose(row, most)) for at, row in enumerate(rows)]
+    fits = [len(row) == width and not _is_comment(line) for line, row in zip(lines, rows, strict=True)]
+    first_row = next((position for position in filled if fits[position] and is_data[position]), 0)
+    start = max((position + 1 for position in filled if position < first_row and not fits[position]), default=0)
+    is_even = all(fits[at] for at in filled if at >= start or _looks_like_a_row(rows[at], width, lines[at]))
+    return Sample(delimiter, rows, width, start, total, most, is_even)
+
+
+def is_prose(cells: list[str], most_numbers: int) -> bool:
+    """Whether a line that is cut at its spaces is a sentence. It may hold a year, but far fewer numbers than a row."""
+    numbers = sum(map(is_number, cells))
+    words = sum(map(is_word, cells))
+    has_missing_cells = numbers + words < len(cells)
+    return 2 * numbers < most_numbers and words > max(1, numbers) and not has_missing_cells
+
+
+def _is_comment(line: str) -> bool:
+    """Whether a line starts with "# " or "% ", or is one <tag>. A header's "# of rooms" is a name."""
+    return bool(re.match(r"\s*([#%]+( (?!of )|$)|<[^<>,;\t]*>\s*$)", line))
+
+
+def _best_sample(lines: list[str]) -> Sample:
+    """The delimiter that leaves the most numbers, and then the fewest other cells."""
+    used = [mark for mark in MARKS if any(mark in line for line in lines)]
+    samples = [_sample(lines, mark) for mark in used]
+    aligned = _sample(lines, ALIGNED)
+    marks_do_well = any(one.is_even and one.width > 1 and 2 * one.numbers >= _cells(one) for one in samples)
+    # Otherwise its spaces lie in text, or between thousands.
+    if not marks_do_well or (aligned.numbers >= _cells(aligned) and "\t" not in used):
+        samples.append(_best_aligned(lines, aligned))
+    if not any(sample.numbers for sample in samples):
+        return samples[0]
+    return max(samples, key=lambda sample: (sample.numbers, sample.is_even, -sample.width))
+
+
+def _best_aligned(lines: list[str], plain: Sample) -> Sample:
+    """A variant is taken if it makes the rows even, or makes the header fit them."""
+    if plain.numbers == _cells(plain):  # there is no text
+        return plain
+    variants = [_sample(lines, delimiter) for delimiter in (PADDED, WORDY)]
+    sound = [sample for sample in variants if sample.is_even and 2 * sample.numbers > plain.numbers]
+    return max([plain, *sound], key=lambda sample: (sample.is_even, sample.numbers, -sample.start))
+
+
+def _cells(sample: Sample) -> int:
+    """The number of filled cells in the table's rows of data."""
+    rows = [row for row in sample.rows[sample.start :] if len(row) == sample.width and any(map(is_number, row))]
+    return sum(bool(cell) for row in rows for cell in row)
+
+
+def _uneven_header(line: str, sample: Sample) -> list[str] | None:
+    """The names in the line above the table, if it is a header: behind a "#", or one cell too short or too long."""
+    rows = [row for row in sample.rows[sample.start :] if len(row) == sample.width and any(row)]
+    if not rows or has_words_above_numbers(rows):
+        return None
+    names = cut(line.lstrip("#% "), sample.delimiter)
+    if len(names) == sample.width or (len(names) == sample.width + 1 and not names[-1]):
+        return names[: sample.width]
+    if len(names) != sample.width - 1 or _is_comment(line):
+        return None
+    if not any(row[-1] for row in rows):  # each row ends in a delimiter
+        return [*names, ""]
+    # R writes no name above the row names.
+    firsts = [row[0] for row in rows]
+    are_names = all(cell.isdecimal() or is_word(cell) for cell in firsts) and len(set(firsts)) == len(firsts)
+    is_quoted = line.lstrip().startswith('"')
+    return ["", *names] if are_names and (is_quoted or (len(names) > 1 and not all(map(is_number, names)))) else None
+
+
+def _looks_like_a_row(cells: list[str], width: int, line: str) -> bool:
+    numbers = sum(map(is_number, cells))
+    return numbers > 1 and 2 * numbers > min(len(cells), width) and not COMMENT.match(line)
+
+
+def uneven_line(line: str, columns: int, width: int) -> LaeError:
+    """The refusal of a line that has another width than the table."""
+    return LaeError(f"the line {line.strip()[:60]!r} has {counted(columns, 'column')}, and the table {width:,} columns")
