@@ -31,7 +31,7 @@ from lae.text import as_number
 BLOWN_UP = 1000  # a final loss this many times the first one and the data's variance has diverged, though finite
 TAME = 1e15  # weights of a smaller norm give a linear model a finite error
 MOST_WAITING = 200  # epochs that wait to be measured
-MOST_WAITING_WEIGHTS = 50_000  # of all those epochs; more would leave the processor's cache
+MOST_WAITING_WEIGHTS = 200_000  # of all those epochs; more gain nothing
 
 
 class UnreadableStateError(Exception):

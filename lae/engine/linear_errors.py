@@ -4,7 +4,7 @@ With encoder E, decoder V (both k, d) and biases b and c, a row's squared error 
 
     tr C − 2 ⟨EC, V⟩ + ⟨ECEᵀ, VVᵀ⟩ + ‖(mEᵀ + b)V + c − m‖²
 
-NumPy multiplies a stack matrix by matrix, so a model's errors have the same bits in a stack of any size.
+NumPy multiplies a stack matrix by matrix, so a small model's errors have the same bits in a stack of any size.
 """
 
 import math
@@ -42,20 +42,24 @@ def errors_from_moments(weights: Weights, data: Dataset) -> list[dict[str, float
 def _of_scatter(weights: Weights, gram: np.ndarray, moments: Moments) -> np.ndarray:
     encoder = weights.encoder.take(moments.varying, axis=2)
     decoder = encoder if weights.decoder is None else weights.decoder.take(moments.varying, axis=2)
-    image = _lopsided_product(encoder, moments.of_varying) if encoder is decoder else encoder @ moments.of_varying
+    multiply = _lopsided_product if encoder is decoder else np.matmul
+    is_large = len(moments.varying) > BLOCK  # reading the covariance then takes as long as a narrow product with it
+    rows = encoder.reshape(-1, encoder.shape[-1]) if is_large else encoder
+    image = multiply(rows, moments.of_varying).reshape(encoder.shape)
     return moments.of_varying.trace() - 2 * _inner(image, decoder) + _inner(image @ encoder.mT, gram)
 
 
 def _lopsided_product(encoder: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """EU, where U is C with its blocks below the diagonal moved onto those above, which nearly halves the work.
+    """EU, where U is C with its blocks above the diagonal moved onto those below, which nearly halves the work.
 
     Tied weights need only the symmetric part of ECEᵀ, and EUEᵀ has the same.
     """
     image = np.empty_like(encoder)
     for start in range(0, len(covariance), BLOCK):
         block = slice(start, start + BLOCK)
+        later = slice(start + BLOCK, None)
         image[..., block] = encoder[..., block] @ covariance[block, block]
-        image[..., block] += 2 * (encoder[..., :start] @ covariance[:start, block])
+        image[..., block] += 2 * (encoder[..., later] @ covariance[block, later].T)
     return image
 
 

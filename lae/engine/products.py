@@ -14,11 +14,23 @@ HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.g
 WORTH_THE_CALL = 1_200_000  # multiplications; oneDNN takes some 10 µs to set up
 
 
+def _suits_onednn(a: Tensor, b: Tensor) -> bool:
+    return HAS_WIDE_VECTORS and a.dtype is torch.float32 and a.is_cpu and a.numel() * b.shape[1] > WORTH_THE_CALL
+
+
 def product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b, outside autograd."""
-    if HAS_WIDE_VECTORS and a.dtype is torch.float32 and a.is_cpu and a.numel() * b.shape[1] > WORTH_THE_CALL:
+    if _suits_onednn(a, b):
         return torch.ops.mkldnn._linear_pointwise.default(a, b.t(), None, "none", [], "")
     return torch.mm(a, b)
+
+
+def add_product(total: Tensor, a: Tensor, b: Tensor, scale: float) -> None:
+    """total += scale · a @ b, outside autograd."""
+    if _suits_onednn(a, b):
+        total.add_(product(a, b), alpha=scale)
+    else:
+        total.addmm_(a, b, alpha=scale)
 
 
 class _Product(torch.autograd.Function):

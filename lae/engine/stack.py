@@ -17,7 +17,7 @@ from torch import Tensor
 
 from lae.config.options.objectives import Form, rising, skew
 from lae.engine.models import Linear
-from lae.engine.products import product
+from lae.engine.products import add_product, product
 
 
 class Stack:
@@ -86,7 +86,7 @@ class _Member:
         """From those factors' products with X to the gradients."""
         of_e, of_v = gradients[0], gradients[-1]
         codes = product(self.z, self.z.t())
-        of_v.add_(product(codes if self.shares is None else codes * self.shares, self.v), alpha=scale)
+        add_product(of_v, codes if self.shares is None else codes * self.shares, self.v, scale)
         self._add_other_terms(of_e, of_v, codes)
         if self.c is None or x_sum is None:
             return gradients

@@ -31,6 +31,7 @@ class Dispatcher:
         self._dropped: set[Run] = set()
         self.holds: dict[Run, float] = {}  # the epoch at which a run gets no further slice
         self._workers = 0
+        self._idle = 0  # workers that wait for a pack
         self._stopped = False
 
     def add(self, packs: list[Pack], workers: Sequence[Worker]) -> None:
@@ -56,6 +57,10 @@ class Dispatcher:
         """Whether it is unfinished, and has come as far as it may for now."""
         run, progress = member
         return progress.status == "unfinished" and progress.epoch >= self.holds.get(run, math.inf)
+
+    @property
+    def has_idle_worker(self) -> bool:
+        return self._idle > len(self._waiting)
 
     def drop(self, run: Run) -> None:
         """Give a run no further slice."""
@@ -84,7 +89,9 @@ class Dispatcher:
         """It waits for a pack. There is none once the dispatcher is stopped."""
         with self._changed:
             while True:
+                self._idle += 1
                 self._changed.wait_for(lambda: self._waiting or self._stopped)
+                self._idle -= 1
                 if self._stopped:
                     return []
                 if pack := [member for member in self._waiting.popleft() if member.run not in self._dropped]:

@@ -94,6 +94,7 @@ class Runner:
         self._unrecorded: deque[Member] = deque()  # they ended in a launch that did not get them into the store
         self._reusable: deque[tuple[Run, StoredRun]] = deque()
         self._has_new_failure = False
+        self._began_the_store = False
         self._recorder: Recorder | None = None
         folder = self.location.state / "checkpoints" / digest(settings.tracking.experiment)
         self._checkpoints = Checkpoints(folder)
@@ -104,6 +105,11 @@ class Runner:
     def sweep_id(self) -> str:
         """The id of the sweep's own run in MLflow, or nothing before the store is open."""
         return self._recorder.sweep.id if self._recorder else ""
+
+    @property
+    def has_idle_worker(self) -> bool:
+        """Whether a worker has nothing to train, so that the caller's own work would hold up no run."""
+        return self._dispatcher.has_idle_worker
 
     def plan(self, spec: RunSpec, rows: Any = None) -> Run:
         """Check one spec against its data, as `submit` would, and queue nothing."""
@@ -146,7 +152,9 @@ class Runner:
         self.runs += new
         self._by_identity |= {run.planned.identity: run for run in new}
         self._submitted.append(new)
-        if is_first and self.location.is_new:  # nothing can be reused, so training need not wait for MLflow to start
+        if is_first:
+            self._began_the_store = self.location.is_new
+        if self._began_the_store and (is_first or until is not None):  # nothing can be reused, so training need not wait
             self._queue(new)
         return [self._by_identity[run.planned.identity] for run in planned]
 

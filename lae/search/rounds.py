@@ -65,7 +65,7 @@ class Rounds:
                 return
             for (study, trial), source in zip(asked, sources, strict=True):
                 study.tell(trial, source)
-            while len(self._to_prune) > len(asked):  # the store is never more than a round behind
+            while len(self._to_prune) > 3 * len(asked):  # the store is never more than three rounds behind
                 self._prune_one()
             self._store()
             yield from (Note(self._standing(study)) for study in self.studies)
@@ -121,7 +121,8 @@ class Rounds:
         rung = 0
         while going:
             for event in self._quiet_events():
-                if isinstance(event, Waiting) and self._to_prune:
+                is_behind = len(self._to_prune) > ROUND * len(self.studies)
+                if isinstance(event, Waiting) and self._to_prune and (runner.has_idle_worker or is_behind):
                     self._prune_one()
                 yield event
             if runner.settings.dry_run:
