@@ -1,5 +1,6 @@
 """The one exception that users are meant to read."""
 
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -31,6 +32,9 @@ def exit_on_error() -> Iterator[None]:
     """End a command with a message where a program would get the exception."""
     try:
         yield
+    except BrokenPipeError:  # as under `| head`, whose reader has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would complain
+        sys.exit(128 + 13)  # as if by SIGPIPE
     except (LaeError, OSError) as error:
         sys.exit(f"Error: {without_passwords(str(error))}")
     except KeyboardInterrupt as interrupt:

@@ -208,7 +208,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         settings |= self.settings or {}
         # There is no grid here, so a list is one value.
         single = {key: tuple(value) if isinstance(value, list | range) else value for key, value in settings.items()}
-        [spec] = request_of(single).specs
+        request = request_of(single)
+        if request.settings.search:
+            raise LaeError("an Autoencoder is one run: search with lae.sweep, or with scikit-learn's GridSearchCV")
+        [spec] = request.specs
         if (
             isinstance(spec.optimizer, Lbfgs)
             and not spec.architecture.is_linear

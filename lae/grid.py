@@ -106,15 +106,16 @@ def resolve(config: DictConfig, hydra: Any, sources: Sources | None = None) -> J
 
 def _set_in_files(hydra: Any) -> set[str]:
     """The keys that a preset sets, or a YAML file of the user's."""
-    keys = set()
-    for source in hydra.runtime.config_sources:
-        if source.schema != "file":
-            continue
-        for group, name in hydra.runtime.choices.items():
-            path = Path(source.path, group, f"{name}.yaml")
-            if group == "experiment" or not path.is_relative_to(CONFIG_DIR):
-                keys |= _keys_in(path)
-    return keys
+    folders = tuple(source.path for source in hydra.runtime.config_sources if source.schema == "file")
+    choices = tuple(_plain(hydra.runtime.choices).items())
+    return {key for path in _users_files(folders, choices) for key in _keys_in(path)}
+
+
+@functools.lru_cache(maxsize=64)
+def _users_files(folders: tuple[str, ...], choices: tuple[tuple[str, str], ...]) -> list[Path]:
+    """Where the chosen options may lie, but for the built-in ones that are no presets."""
+    paths = [(group, Path(folder, group, f"{name}.yaml")) for folder in folders for group, name in choices]
+    return [path for group, path in paths if group == "experiment" or not path.is_relative_to(CONFIG_DIR)]
 
 
 @functools.lru_cache(maxsize=64)

@@ -50,7 +50,7 @@ Axes = dict[str, list[str] | Interval]  # by key: an override for each of its va
 class Space:
     """That of one search."""
 
-    own: tuple[str, ...]  # the overrides that tell it from the sweep's other searches, such as k=8
+    label: tuple[str, ...]  # the overrides that tell it from the sweep's other searches, such as k=8
     fixed: tuple[str, ...]  # all that hold for each of its trials
     cases: list[Axes]  # of which a trial takes one
     resolve: Callable[[tuple[str, ...]], RunSpec]  # from a run's overrides
@@ -85,7 +85,7 @@ def spaces(grids: Sequence[Axes], by_an_error: bool, resolve: Callable[[tuple[st
 
 
 def _space(
-    own: tuple[str, ...], chosen: tuple[str, ...], cases: list[Axes], resolve: Callable[[tuple[str, ...]], RunSpec]
+    label: tuple[str, ...], chosen: tuple[str, ...], cases: list[Axes], resolve: Callable[[tuple[str, ...]], RunSpec]
 ) -> Space:
     fixed = {
         key: axis[0]
@@ -97,4 +97,4 @@ def _space(
         raise LaeError(
             "there is nothing to search: give a list or an interval, as in 'optimizer.lr=tag(log,interval(1e-4,1e-1))'"
         )
-    return Space(own, (*chosen, *fixed.values()), open_cases, resolve)
+    return Space(label, (*chosen, *fixed.values()), open_cases, resolve)

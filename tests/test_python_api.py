@@ -210,6 +210,7 @@ def test_the_estimator_says_when_it_has_not_converged_and_refuses_what_it_would_
         ({"settings": {"k": 3}}, "sets already"),
         ({"lr": 1}, "adam"),
         ({"preprocess": None}, "none"),
+        ({"optimizer": "adam", "settings": {"search": "tpe", "optimizer.lr": "interval(0.01,0.1)"}}, "one run"),
     ]:
         with pytest.raises(ValueError, match=words):
             lae.Autoencoder(**options).fit(table())

@@ -2,12 +2,13 @@
 
 import json
 import os
+import subprocess
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_whole, cli, dataset, free_port, planned, request, runs_of, sweep, table
+from helpers import assert_whole, cli, command, dataset, free_port, planned, request, runs_of, sweep, table
 
 from lae.errors import LaeError
 from lae.passwords import without_passwords
@@ -170,3 +171,11 @@ def test_every_way_to_give_an_address_is_masked_for_hydra(monkeypatch):
 def test_an_address_without_a_password_is_left_as_it_is():
     text = "sqlite:///a@b/mlflow.db and http://localhost:5000/x?user=me or postgresql://me@host:5432/runs"
     assert without_passwords(text) == text
+
+
+def test_a_reader_that_leaves_early_gets_no_complaint(store):
+    sweep(f"{dataset()} epochs=1")
+    line = command("multirun_analysis report --no-publish")
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as report:
+        report.stdout.close()
+        assert report.stderr.read() == ""

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -250,6 +251,18 @@ def test_a_model_that_is_still_improving_is_not_said_to_gain_nothing_and_one_see
     assert "is undertrained, so it may yet do better" in sentence
     sweep("dataset=curve architecture=mlp")
     assert not any("beats" in finding or "comes from" in finding for finding in Report(load()).findings)
+
+
+def test_a_users_linear_model_without_matrices_is_not_called_nonlinear(store):
+    Path("plain.py").write_text(
+        "from torch import nn\n"
+        "def model(features, k):\n"
+        "    return nn.ModuleDict({'encode': nn.Linear(features, k), 'decode': nn.Linear(k, features)})\n"
+    )
+    cli(f"lae.train {dataset()} epochs=2 ~architecture +architecture={{_target_:plain.model}}")
+    findings = " ".join(Report(load()).findings)
+    assert "whose decoder is linear in effect" in findings
+    assert "nonlinear" not in findings
 
 
 def test_real_seeds_dealt_to_made_up_levels_seldom_give_an_effect(monkeypatch):

@@ -15,7 +15,7 @@ from lae.data.synthetic import Plane
 HOW_TO_TRAIN = re.compile(r"\b(optimizer|schedule|batch_size)\b")
 MOST_LBFGS_EPOCHS = 200
 MOST_ADAM_EPOCHS = 10_000
-VALIDATION_FRACTION = 0.1
+HELD_FOR_STOPPING = 0.1  # of the training rows
 
 
 def until_converged(spec: RunSpec, named: Collection[str]) -> RunSpec:
@@ -34,7 +34,7 @@ def until_converged(spec: RunSpec, named: Collection[str]) -> RunSpec:
     # The validation error picks the best weights only if it is what training minimises.
     can_validate = type(spec.split) is Split and spec.split.method != "all" and spec.objective == o.Mse()
     if can_validate and not spec.has_subspace and VALIDATION not in named:
-        spec = replace(spec, split=replace(spec.split, validation_fraction=VALIDATION_FRACTION))
+        spec = replace(spec, split=replace(spec.split, validation_fraction=HELD_FOR_STOPPING))
     return spec if "epochs" in named else replace(spec, epochs=MOST_ADAM_EPOCHS)
 
 

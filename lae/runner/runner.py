@@ -154,7 +154,9 @@ class Runner:
         self._submitted.append(new)
         if is_first:
             self._began_the_store = self.location.is_new
-        if self._began_the_store and (is_first or until is not None):  # nothing can be reused, so training need not wait
+        if self._began_the_store and (
+            is_first or until is not None
+        ):  # nothing can be reused, so training need not wait
             self._queue(new)
         return [self._by_identity[run.planned.identity] for run in planned]
 

@@ -21,7 +21,7 @@ class Study:
 
     def __init__(self, space: Space, options: Search) -> None:
         self.space = space
-        self.record = SearchRecord(" ".join(space.own), options.metric, dict(_scales(space)))
+        self.record = SearchRecord(" ".join(space.label), options.metric, dict(_scales(space)))
         self.overrides: list[tuple[str, ...]] = []  # of each trial
         self._sign = -1 if higher_is_better(options.metric) else 1
         self._asked: list[optuna.Trial] = []

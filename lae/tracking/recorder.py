@@ -129,7 +129,7 @@ class Recorder:
         ended = progress.status != "unfinished"
         files = {}
         if ended or identity not in self._logged:
-            files[names.CONFIG] = yaml.safe_dump(config, sort_keys=False).encode()
+            files[names.CONFIG] = yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False).encode()
         if ended:
             files |= progress.files | {names.HISTORY: to_npz(progress.history)}
         if progress.error:

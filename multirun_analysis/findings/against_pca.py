@@ -12,6 +12,7 @@ from multirun_analysis.outcomes import Outcomes
 from multirun_analysis.results import Results
 
 NEXT_TO_NOTHING = 0.05  # of PCA's error
+NO_CURVE = 1e-6  # a nonlinear share that rounding can give
 
 
 def by_error(summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -38,17 +39,23 @@ def nonlinear_errors(outcomes: Outcomes, summary: pd.DataFrame, error: str) -> I
     for name, ratio in nonlinear.items():
         low, high = intervals.loc[name] / means.loc[name, "pca"]
         claim = _claim(outcomes.by_name[name].name, low, high) if error == TEST_ERROR else ""
-        yield f"The nonlinear model ({name}) {claim}has {100 * ratio:.3g}% of PCA's {title(error)} at the same k."
+        model = f"The nonlinear model ({name})"
+        if means.loc[name, "share"] < NO_CURVE:
+            model = f"The model ({name}), whose decoder is linear in effect,"
+        yield f"{model} {claim}has {100 * ratio:.3g}% of PCA's {title(error)} at the same k."
 
 
 def _beside_pca(summary: pd.DataFrame, error: str) -> pd.DataFrame:
-    """Return each configuration's mean error as a `ratio` to `pca`'s, and whether its model `is_linear`."""
+    """Return each configuration's error as a `ratio` to `pca`'s, whether it `is_linear`, and its nonlinear `share`."""
     means = summary[summary["n"] > 0].pivot(index="configuration", columns="metric", values="mean")
     floor = metrics.METRICS[error].floor
-    means = means.reindex(columns=list(dict.fromkeys([error, floor, metrics.PCA_TRAIN_ERROR, MEAN_ANGLE])))
+    wanted = [error, floor, metrics.PCA_TRAIN_ERROR, MEAN_ANGLE, metrics.NONLINEAR_SHARE]
+    means = means.reindex(columns=list(dict.fromkeys(wanted)))
     means = means[(means[metrics.PCA_TRAIN_ERROR] > 0) & (means[floor] > 0)]  # at k = rank, both errors are rounding
     ratios = means[error] / means[floor]
-    return pd.DataFrame({"ratio": ratios, "pca": means[floor], "is_linear": means[MEAN_ANGLE].notna()})
+    is_linear = means[MEAN_ANGLE].notna()
+    share = means[metrics.NONLINEAR_SHARE]
+    return pd.DataFrame({"ratio": ratios, "pca": means[floor], "is_linear": is_linear, "share": share})
 
 
 def _claim(verdict: str, low: float, high: float) -> str:
@@ -72,7 +79,7 @@ def linear_fits(results: Results) -> Iterator[str]:
         return
     final = runs[metrics.FIT_MEAN_ANGLE]
     sentence = (
-        f"The nonlinear decoders' best linear fit ends {span(final, '.3g')}° from PCA's subspace in the mean angle, "
+        f"The decoders' best linear fit ends {span(final, '.3g')}° from PCA's subspace in the mean angle, "
         f"and leaves {span(runs[metrics.NONLINEAR_SHARE], '.1%')} of their reconstructions unexplained."
     )
     nearest = results.history.groupby("run_id")[metrics.FIT_MEAN_ANGLE].min()[runs.index]
