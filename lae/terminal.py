@@ -14,7 +14,7 @@ from rich.table import Table
 
 from lae import factors, metrics
 from lae.config.spec import SEEDS
-from lae.diagnosis.verdicts import GOOD, Verdict, over_seeds
+from lae.diagnosis.verdicts import Verdict, over_seeds
 from lae.interrupts import Interrupts
 from lae.runner import packing
 from lae.runner.events import Advanced, Ended, Event, Note, Opened, Queued
@@ -142,7 +142,7 @@ def _faults(configurations: Sequence[_Configuration], varied: Sequence[str]) -> 
     lines = [
         f"{factors.label(params, varied)}: {verdict.sentence}"
         for params, _, _, verdict in configurations
-        if verdict and verdict.name not in GOOD
+        if verdict and not verdict.is_all_well
     ]
     if len(lines) > MOST_FAULTS:
         lines[MOST_FAULTS:] = [f"The report explains {len(lines) - MOST_FAULTS:,} more."]

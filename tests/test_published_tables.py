@@ -51,6 +51,11 @@ def ruled():
     return around(f"TABLE 1\n======\n{header}\n-------", body, "------\nThe plots were first measured in 1998 by us.\n")
 
 
+def with_towns(*lines_below_the_header):
+    header, *rows = CLEAN.set_axis(["Ulm", "Bad Ems", "Frankfurt am Main"] * 8).to_string(col_space=10).split("\n")
+    return "\n".join([header, *lines_below_the_header, *rows])
+
+
 def workbook():
     CLEAN.to_excel("t.xlsx", startrow=2, startcol=1, index=False)
     return "t.xlsx"
@@ -91,6 +96,11 @@ AS_CLEAN = {
     "padded text with numbers": lambda: save(
         CLEAN.assign(age=["< 12 years", "12-15 years"] * 12).to_string(index=False, col_space=14)
     ),
+    "a title with a word for each column": lambda: around("Plots by the river", with_towns()),
+    "a title and a footnote with numbers": lambda: around("Table 1. Plots in 1973", with_towns(), "Source: us, 1974."),
+    "aligned units": lambda: save(with_towns(f"{'(cm)':>28}{'(kg)':>11}{'(%)':>11}")),
+    "a subheading": lambda: save(with_towns("North")),
+    "statistics below": lambda: save(pd.concat([CLEAN.set_axis(NAMES), CLEAN.agg(["mean", "std"])]).to_csv()),
     "a Parquet folder": parquet_folder,
     "a named index": named_index,
 }
@@ -117,10 +127,21 @@ def test_a_repeated_name_is_numbered_and_a_sorted_feature_stays():
     assert File(save(pd.DataFrame({"price": prices}).join(CLEAN))).read().names == ("price", *CLEAN)
 
 
-def test_a_year_that_is_not_over_is_asked_about():
-    answers, source = asked(save(CLEAN.set_axis(range(1990, 2014)).to_csv(sep=" ", index_label="Year") + "2014 1.5\n"))
-    assert answers == {"exclude": ("Year",), "missing": "drop"}
+@pytest.mark.parametrize(("row", "column"), [(0, "length"), (23, "length"), (23, "slope"), (9, "mass")])
+def test_a_blank_in_aligned_text_is_a_missing_cell_of_its_own_column(row, column):
+    frame = CLEAN.set_axis([f"New South Wales {letter}" for letter in "abcdefghijklmnopqrstuvwx"])
+    frame.loc[frame.index[row], column] = np.nan
+    with pytest.raises(OpenQuestions, match=f"row {row + 1}, column '{column}' is empty"):
+        File(save(frame.to_string(na_rep="", col_space=9))).read()
+    np.testing.assert_array_equal(File("t.csv", missing="drop").read().values, frame.dropna())
+
+
+def test_years_as_a_header_or_an_index_and_a_column_without_a_name_are_asked_about():
+    answers, source = asked(save(CLEAN.set_axis([1990, 2000, 2010], axis=1).set_axis(NAMES).to_csv(index_label="plot")))
+    assert answers == {"header": True}
     np.testing.assert_array_equal(source.values, CLEAN)
+    assert asked(save(CLEAN.set_axis(range(1990, 2014)).to_csv(index_label="Year")))[0] == {"exclude": ("Year",)}
+    assert asked(save(CLEAN.rename(columns={"mass": ""})))[0] == {"exclude": ("Unnamed: 1",)}
 
 
 def test_a_bare_id_and_class_are_asked_about_together():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, cli, dataset, final, planned, runs_of, stored, sweep, table, train
+from helpers import ROOT, bare, cli, dataset, final, planned, runs_of, stored, sweep, table, train
 from scipy.linalg import subspace_angles
 from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
@@ -60,6 +60,21 @@ def test_the_remedy_added_to_the_command_brings_every_seed_there(name, data, lin
     line = on(data, f"{line} seed=0,1")
     found = verdict(line)
     assert found.name == name, found
+    assert verdict(f"{line} {found.remedy.overrides}").name == "learnt"
+
+
+def test_an_untied_model_that_is_worse_on_new_rows_is_said_to_be_and_its_remedy_works():
+    line = f"{bare(table(60, 2000) + np.random.default_rng(0).normal(size=(60, 2000)))} k=10 architecture=untied"
+    found = verdict(line)
+    assert (found.name, found.is_all_well) == ("learnt", False)
+    assert "above PCA's" in found.sentence
+    assert verdict(f"{line} {found.remedy.overrides}").is_all_well
+
+
+def test_where_lbfgs_stalls_the_remedy_is_not_more_of_it():
+    line = f"{bare(load_wine().data)} k=10 architecture=untied objective=nested"
+    found = verdict(line)
+    assert (found.name, found.remedy.overrides) == ("slow", "architecture=tied")
     assert verdict(f"{line} {found.remedy.overrides}").name == "learnt"
 
 

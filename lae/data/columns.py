@@ -16,7 +16,7 @@ LABEL_NAMES = ("label", "target", "class")
 # These name the label if the column holds text or a few whole numbers.
 CLASS_NAMES = ("labels", "targets", "classes", "y", "species", "variety", "cultivar", "diagnosis", "outcome", "digit")
 ID_NAME = re.compile(
-    r"(?i:(.*[_ .-])?(id|uuid)|index|idx|row[_.]?(number|num|no|names?)?|unnamed: \d+|__index_level_\d+__)"
+    r"(?i:(.*[_ .-])?(id|uuid)|index|idx|row[_.]?(number|num|no|names?)?|unnamed: 0|__index_level_\d+__)"
     r"|.*[a-z](Id|ID)"
 )
 AN_ID = "looks like a row index or an id"

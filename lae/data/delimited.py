@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lae.data import layout
+from lae.data.aligned import Alignment
 from lae.data.heading import Batch, Grid
 from lae.data.layout import Sample
 from lae.data.threads import map_ahead
@@ -77,18 +78,13 @@ def _parse(
         notes.append(f"Skipped {counted(len(remarks), 'line')} of remarks among the rows.")
 
 
-def _tidied(lines: list[str], sample: Sample, remarks: list[str]) -> str:
-    """Aligned text without the `remarks` below its rows. A last row that stops early gets empty cells."""
-
-    def is_remark(line: str) -> bool:
-        cells = layout.cut(line, layout.ALIGNED)
-        return not layout.has_text(line) or (len(cells) != sample.width and layout.is_prose(cells, sample.most_numbers))
-
-    while lines and is_remark(lines[-1]):
-        remarks += filter(None, [lines.pop()])
-    if lines and lines[-1][0].isdigit():  # such as a year that is not over
-        lines[-1] += ' ""' * (sample.width - len(layout.cut(lines[-1], layout.ALIGNED)))
-    return "\n".join(lines)
+def _aligned_lines(block: str, alignment: Alignment, width: int, remarks: list[str]) -> Iterator[str]:
+    """The lines with single spaces. Sentences among them go to `remarks`."""
+    for line in block.split("\n"):
+        if len(line.split()) != width and alignment.is_remark(line):
+            remarks.append(line)
+        else:
+            yield alignment.single_spaced(line)
 
 
 def _parse_block(block: str, sample: Sample, types: dict[int, pa.DataType], remarks: list[str]) -> Batch:
@@ -106,12 +102,12 @@ def _parse_block(block: str, sample: Sample, types: dict[int, pa.DataType], rema
             skipped.append(text)
         return "skip"
 
-    if sample.delimiter not in layout.MARKS:
-        block = _tidied([layout.single_spaced(line, sample.delimiter) for line in block.split("\n")], sample, skipped)
+    if sample.alignment:
+        block = "\n".join(_aligned_lines(block, sample.alignment, sample.width, skipped))
     content = block.encode() + b"\n"
     reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names)
     parsing = pyarrow.csv.ParseOptions(
-        delimiter=sample.delimiter[0], newlines_in_values='"' in block, invalid_row_handler=skip_or_stop
+        delimiter=sample.delimiter, newlines_in_values='"' in block, invalid_row_handler=skip_or_stop
     )
     by_name = {name: types.get(column, pa.string()) for column, name in enumerate(names)}
     converting = pyarrow.csv.ConvertOptions(

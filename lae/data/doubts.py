@@ -13,7 +13,7 @@ from lae.data.questions import Question
 from lae.text import abridged
 
 CLOCK_NAMES = ("t", "time", "timestamp", "date", "step", "frame")
-ID_WORDS = ("no", "nr", "number", "code", "key", "serial", "subject", "patient", "participant", "sample", "obs")
+ID_WORDS = ("no", "nr", "number", "code", "key", "serial", "subject", "patient", "participant", "sample", "obs", "date")
 CLASS_WORDS = ("category", "group", "type", "kind", "cluster", "status", "quality", "survived", "churn", "anomaly")
 TARGET_WORDS = (*LABEL_NAMES, *CLASS_NAMES, "response")
 FEWEST_ROWS = 10  # fewer show nothing of a column's role
@@ -136,6 +136,8 @@ def _last_word(name: str) -> str:
 
 def _by_name(column: int, roles: Roles, numbers: Numbers) -> Doubt | None:
     name = roles.names[column]
+    if name.startswith("Unnamed: "):
+        return Doubt(column, "no feature", "it has no name", "exclude")
     word = _last_word(name)
     is_y = word == "y" and (canonical(name) != "y" or is_coordinate(name, roles.names))  # as in "accel_y"
     if is_y or word not in (*ID_WORDS, *CLASS_WORDS, *TARGET_WORDS):

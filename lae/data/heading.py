@@ -183,13 +183,21 @@ def _is_header(rows: Sequence[Row], wanted: Wanted) -> tuple[bool, bool]:
     like_counts = len(first) < 8 and all(cell.isdigit() for row in rows for cell in row)
     if like_pandas:
         return True, not like_counts
-    whole_above_fractions = all(map(str.isdigit, first)) and not any(cell.isdigit() for row in rows[1:] for cell in row)
+    whole_above_fractions = all(map(str.isdigit, numbered)) and not any(
+        cell.isdigit() for row in rows[1:] for cell in row
+    )
     least = 3 if whole_above_fractions else 8
     is_axis = _is_ordered(first, least) and not all(_is_ordered(row, least) for row in rows[1:])
+    is_axis |= _are_years(first) and not any(map(_are_years, rows[1:]))
     has_words = any(map(is_word, above))
     if is_axis or has_words or _is_even_axis(rows):
         return True, is_axis and has_words
     return False, True
+
+
+def _are_years(row: Row) -> bool:
+    numbers = [cell for cell in row if is_number(cell)]
+    return len(numbers) > 1 and all(re.fullmatch(r"(1[5-9]|20)\d\d", cell) for cell in numbers)
 
 
 def _steps(row: Row) -> np.ndarray:

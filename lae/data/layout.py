@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from lae.data.aligned import Alignment
 from lae.data.cells import is_number, is_word
 from lae.data.heading import has_words_above_numbers
 from lae.errors import LaeError
@@ -12,9 +13,6 @@ from lae.text import counted
 
 MARKS = ("\t", ";", ",", "|")  # of two that do equally well, the earlier is taken
 ALIGNED = " "  # any run of spaces and tabs
-# Two variants of it, in which a cell of text may hold single spaces. Each stands for its first character.
-PADDED = " padded"  # between any parts, as in "< 12 years", so text has at least two spaces around it
-WORDY = " wordy"  # between words alone, as in "Ohio State"
 SAMPLE_CHARACTERS = 1 << 16
 SAMPLE_LINES = 10  # at least, however long they are
 COMMENT = re.compile(r"\s*[#%]")
@@ -26,11 +24,11 @@ class Sample:
     """The first lines, as one delimiter cuts them."""
 
     delimiter: str
+    alignment: Alignment | None  # if that is ALIGNED
     rows: list[list[str]]
     width: int  # of the table: the rows of this width hold the most numbers
     start: int  # the table's first line
     numbers: int  # how many of the table's cells are numbers
-    most_numbers: int  # in a line
     is_even: bool  # whether all the lines from `start` have that width
 
 
@@ -41,8 +39,12 @@ def find_layout(text: str) -> tuple[Sample, list[str] | None, int]:
         raise LaeError("there are no rows of data")
     sample = _best_sample(lines)
     above = [position for position in range(sample.start) if has_text(lines[position])]
-    names = _uneven_header(lines[above[-1]], sample) if above else None
-    titles = above[:-1] if names else above
+    # A line of one cell may stand between the header and the rows, as a subheading or an index's name does.
+    header = next(
+        (position for position in reversed(above) if sample.width < 3 or len(sample.rows[position]) > 1), None
+    )
+    names = None if header is None else _uneven_header(lines[header], sample)
+    titles = [position for position in above if not names or position != header]
     for position in titles:
         if _looks_like_a_row(sample.rows[position], sample.width, lines[position]):
             raise uneven_line(lines[position], len(sample.rows[position]), sample.width)
@@ -59,31 +61,17 @@ def has_text(line: str) -> bool:
     return bool(line.strip()) and not RULE.fullmatch(line)
 
 
-def cut(line: str, delimiter: str) -> list[str]:
-    """The cells of one line."""
-    if delimiter not in MARKS:
-        line = single_spaced(line, delimiter)
-        delimiter = " "
+def _cut(line: str, delimiter: str, alignment: Alignment | None) -> list[str]:
+    if alignment:
+        line = alignment.single_spaced(line)
     if '"' not in line or len(line) > csv.field_size_limit():
         return [cell.strip(' "') for cell in line.split(delimiter)]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
 
 
-def single_spaced(line: str, delimiter: str) -> str:
-    """An aligned line with one space between its cells, and quotes around those that hold a space."""
-
-    def quoted_if_text(run: re.Match[str]) -> str:
-        return f'"{run[0]}"' if any(map(is_word, run[0].split())) else run[0]
-
-    if delimiter == PADDED and '"' not in line:
-        line = re.sub(r"(?<!\S)\S+(?: \S+)+", quoted_if_text, line)
-    elif delimiter == WORDY and '"' not in line and any(map(is_number, line.split())):
-        line = re.sub(r"(?<!\S)[^\W\d]\S*(?: [^\W\d]\S*)+", quoted_if_text, line)
-    return " ".join(line.split())
-
-
 def _sample(lines: list[str], delimiter: str) -> Sample:
-    rows = [cut(line, delimiter) for line in lines]
+    alignment = Alignment.of([line for line in lines if not _is_comment(line)]) if delimiter == ALIGNED else None
+    rows = [_cut(line, delimiter, alignment) for line in lines]
     numbers = [0 if _is_comment(line) else sum(map(is_number, row)) for line, row in zip(lines, rows, strict=True)]
     filled = [position for position, line in enumerate(lines) if has_text(line)]
     numbers_by_width = Counter[int]()
@@ -91,21 +79,16 @@ def _sample(lines: list[str], delimiter: str) -> Sample:
         numbers_by_width[len(rows[position])] += numbers[position]
     [(width, total)] = numbers_by_width.most_common(1)
 
-    most = max(numbers)
-    is_data = [numbers[at] and (delimiter in MARKS or not is_prose(row, most)) for at, row in enumerate(rows)]
     fits = [len(row) == width and not _is_comment(line) for line, row in zip(lines, rows, strict=True)]
-    first_row = next((position for position in filled if fits[position] and is_data[position]), 0)
-    start = max((position + 1 for position in filled if position < first_row and not fits[position]), default=0)
+    with_numbers = (position for position in filled if fits[position] and numbers[position])
+    first_row = next((at for at in with_numbers if not (alignment and alignment.is_prose(lines[at]))), 0)
+    above = [position for position in filled if position < first_row]
+    if alignment and (placed := [position for position in above if alignment.by_position(lines[position])]):
+        for position in range(placed[0]):  # a title, even if it has a word for each column
+            fits[position] = False
+    start = max((position + 1 for position in above if not fits[position]), default=0)
     is_even = all(fits[at] for at in filled if at >= start or _looks_like_a_row(rows[at], width, lines[at]))
-    return Sample(delimiter, rows, width, start, total, most, is_even)
-
-
-def is_prose(cells: list[str], most_numbers: int) -> bool:
-    """Whether a line that is cut at its spaces is a sentence. It may hold a year, but far fewer numbers than a row."""
-    numbers = sum(map(is_number, cells))
-    words = sum(map(is_word, cells))
-    has_missing_cells = numbers + words < len(cells)
-    return 2 * numbers < most_numbers and words > max(1, numbers) and not has_missing_cells
+    return Sample(delimiter, alignment, rows, width, start, total, is_even)
 
 
 def _is_comment(line: str) -> bool:
@@ -118,28 +101,26 @@ def _best_sample(lines: list[str]) -> Sample:
     used = [mark for mark in MARKS if any(mark in line for line in lines)]
     samples = [_sample(lines, mark) for mark in used]
     aligned = _sample(lines, ALIGNED)
-    marks_do_well = any(one.is_even and one.width > 1 and 2 * one.numbers >= _cells(one) for one in samples)
+
+    def does_well(sample: Sample) -> bool:
+        has_most_rows = 2 * len(_rows_of_data(sample)) >= len(_rows_of_data(aligned))  # and not just a footnote
+        return sample.is_even and sample.width > 1 and 2 * sample.numbers >= _cells(sample) and has_most_rows
+
     # Otherwise its spaces lie in text, or between thousands.
-    if not marks_do_well or (aligned.numbers >= _cells(aligned) and "\t" not in used):
-        samples.append(_best_aligned(lines, aligned))
+    if not any(map(does_well, samples)) or (aligned.numbers >= _cells(aligned) and "\t" not in used):
+        samples.append(aligned)
     if not any(sample.numbers for sample in samples):
         return samples[0]
     return max(samples, key=lambda sample: (sample.numbers, sample.is_even, -sample.width))
 
 
-def _best_aligned(lines: list[str], plain: Sample) -> Sample:
-    """A variant is taken if it makes the rows even, or makes the header fit them."""
-    if plain.numbers == _cells(plain):  # there is no text
-        return plain
-    variants = [_sample(lines, delimiter) for delimiter in (PADDED, WORDY)]
-    sound = [sample for sample in variants if sample.is_even and 2 * sample.numbers > plain.numbers]
-    return max([plain, *sound], key=lambda sample: (sample.is_even, sample.numbers, -sample.start))
+def _rows_of_data(sample: Sample) -> list[list[str]]:
+    return [row for row in sample.rows[sample.start :] if len(row) == sample.width and any(map(is_number, row))]
 
 
 def _cells(sample: Sample) -> int:
     """The number of filled cells in the table's rows of data."""
-    rows = [row for row in sample.rows[sample.start :] if len(row) == sample.width and any(map(is_number, row))]
-    return sum(bool(cell) for row in rows for cell in row)
+    return sum(bool(cell) for row in _rows_of_data(sample) for cell in row)
 
 
 def _uneven_header(line: str, sample: Sample) -> list[str] | None:
@@ -147,7 +128,7 @@ def _uneven_header(line: str, sample: Sample) -> list[str] | None:
     rows = [row for row in sample.rows[sample.start :] if len(row) == sample.width and any(row)]
     if not rows or has_words_above_numbers(rows):
         return None
-    names = cut(line.lstrip("#% "), sample.delimiter)
+    names = _cut(re.sub(r"^\s*[#%]+ *", "", line), sample.delimiter, sample.alignment)
     if len(names) == sample.width or (len(names) == sample.width + 1 and not names[-1]):
         return names[: sample.width]
     if len(names) != sample.width - 1 or _is_comment(line):

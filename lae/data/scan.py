@@ -18,6 +18,8 @@ from lae.data.threads import map_ahead
 from lae.errors import LaeError
 from lae.text import counted
 
+SUMMARIES = ("total", "totals", "sum", "mean", "average", "median", "sd", "std", "stdev", "minimum", "maximum")
+
 
 def read_table(table: Table, wanted: Wanted) -> Source:
     """Read all the rows of a table."""
@@ -35,7 +37,7 @@ def read_table(table: Table, wanted: Wanted) -> Source:
     reader = _Pass(table, roles, columns, notation, naming)
     scan = reader.scan(itertools.chain([head], table.batches))
     if not table.is_typed and (footnotes := _blank_footnotes(scan)):
-        table.notes.append(f"Skipped {counted(footnotes, 'row')} with no number below the table.")
+        table.notes.append(f"Skipped {counted(footnotes, 'row')} of notes or statistics below the table.")
     _refuse_a_total(scan)
     source = settle(scan, wanted)
 
@@ -156,9 +158,14 @@ class _Pass:
 
 
 def _blank_footnotes(scan: Scan) -> int:
-    """Mark as blank the last rows that hold no number, such as a source or a legend, and count them."""
+    """Mark as blank the last rows that hold no number or are named as statistics, and count them."""
+
+    def is_footnote(row: int) -> bool:
+        is_summary = scan.row_names is not None and canonical(scan.row_names[row]) in SUMMARIES
+        return is_summary or bool(np.isnan(scan.values[row]).all())
+
     end = len(scan.blank)
-    while end and np.isnan(scan.values[end - 1]).all():
+    while end and is_footnote(end - 1):
         end -= 1
     if not end:
         return 0

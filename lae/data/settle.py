@@ -37,7 +37,7 @@ def settle(scan: Scan, wanted: Wanted) -> Source:
     roles = scan.roles
     values = scan.values
     by_row, by_column = missing.count(values)
-    gaps = dict(zip(scan.columns, (by_column - scan.blank.sum()).tolist(), strict=True))
+    gaps = dict(zip(scan.columns, (by_column - missing.count(values[scan.blank])[1]).tolist(), strict=True))
     questions = scan.questions + _settle_columns(scan, gaps, wanted)
 
     features = set(roles.features)

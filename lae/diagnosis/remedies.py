@@ -13,7 +13,7 @@ FALL_NEEDED = 8  # of ln tan θ, which takes even an unlucky start from 89.7° t
 BRISK_ADAM = 0.01  # a rate that is stable, and that a cosine schedule can calm
 USUAL_ADAM = 0.001
 MOST_EPOCHS = 100_000
-STEEP = 1e4  # a fall of the eigenvalues, past which L-BFGS crawls on a VAE
+STEEP = 1e4  # a fall of the eigenvalues, past which L-BFGS crawls on all but a built-in model's mse
 
 
 class Remedy(NamedTuple):
@@ -60,6 +60,17 @@ def centre(run: Evidence, limit: float) -> Remedy:
     return Remedy(f"preprocess.center=true {more.overrides}".strip(), more.effort)
 
 
+def calm_the_encoder(run: Evidence) -> Remedy:
+    """Small initial weights, or else an encoder that follows the decoder."""
+    can_shrink = not run.is_users("architecture") and "init.std" not in run.params
+    return Remedy("init=normal", 1) if can_shrink else _tie(run)
+
+
+def _tie(run: Evidence) -> Remedy:
+    has_bias = run.params.get("architecture.bias") == "true"
+    return Remedy("architecture=tied_bias" if has_bias else "architecture=tied", np.inf)
+
+
 def train_on(run: Evidence, is_stuck: bool = False) -> Remedy:
     """More epochs for a nonlinear model. One that `is_stuck` gets Adam's usual rate, or rows of an even size."""
     epochs = min(max(50, 5 * run.epochs), MOST_EPOCHS)
@@ -94,7 +105,11 @@ def _as_cosine(run: Evidence, rates: np.ndarray, limit: float) -> dict[str, obje
 def _longer_lbfgs(run: Evidence) -> Remedy:
     allowed = int(run.params["epochs"])
     is_steep = run.eigenvalues[0] > STEEP * run.eigenvalues[run.k - 1]
-    if is_steep and NOISE in run.metrics and not run.is_standardised:
+    is_plain = run.params["objective"] == "mse" and not run.is_users("architecture")
+    crawls = is_steep and not is_plain and allowed >= 200
+    if crawls and not run.is_tied and not run.is_users("architecture") and NOISE not in run.metrics:
+        return _tie(run)
+    if (crawls or (is_steep and NOISE in run.metrics)) and not run.is_standardised:
         return Remedy("preprocess=standardize", np.inf)
     if run.has_stopped_itself and run.number("optimizer.tolerance") > 0:
         return Remedy("optimizer.tolerance=0", allowed)

@@ -9,12 +9,13 @@ import numpy as np
 from lae import axes, metrics
 from lae.diagnosis import forecast
 from lae.diagnosis.evidence import Evidence
-from lae.diagnosis.remedies import Remedy, centre, stop_sooner, train_longer, train_on
+from lae.diagnosis.remedies import Remedy, calm_the_encoder, centre, stop_sooner, train_longer, train_on
 from lae.text import abridged
 
 LIMIT = 5.0  # degrees: the largest angle that counts as learnt
 EQUAL = 1e-6  # a smaller gap between two eigenvalues is lost when the rows are rounded to float32
 CHANGE = 0.01  # of a nonlinear model's error: less than this counts as no change
+WORSE = 0.05  # a linear model's test error this far above PCA's is pointed out
 FEWEST_EPOCHS = 4  # that can show an error to have levelled off
 TIME_ENOUGH = 6  # a forecast fall of ln tan θ, after which a run is not merely slow
 TINY = 1e-300  # in place of an error of 0, which has no logarithm
@@ -35,6 +36,11 @@ class Verdict:
     def tally(self) -> str:
         """The name, as a table shows it."""
         return f"{self.name} ({self.seeds})" if self.seeds else self.name
+
+    @property
+    def is_all_well(self) -> bool:
+        """If not, its sentence is worth telling."""
+        return self.name in GOOD and not self.remedy.overrides
 
     @property
     def sentence(self) -> str:
@@ -78,7 +84,7 @@ def _judge_subspace(run: Evidence, limit: float) -> Verdict:
     if collapse := _collapse(run):
         return Verdict("elsewhere", *collapse, badness=angle)
     if angle < limit:
-        return Verdict("learnt", f"came within {angle:.3g}° of PCA's subspace", badness=angle)
+        return _learnt(run, limit)
 
     if elsewhere := _other_optimum(run, limit):
         return Verdict("elsewhere", *elsewhere, badness=angle)
@@ -87,6 +93,22 @@ def _judge_subspace(run: Evidence, limit: float) -> Verdict:
         cause = f"levelled off at {angle:.3g}°, held there by a rate of {run.rates[-1]:.3g} {batches}"
         return Verdict("noisy", cause, train_longer(run, limit, is_noisy=True), angle)
     return Verdict("slow", _what_is_missing(run), train_longer(run, limit, is_noisy=False), angle)
+
+
+def _learnt(run: Evidence, limit: float) -> Verdict:
+    """With few rows, an untied encoder can be right on those and wrong on new ones."""
+    angle = run.metrics[metrics.LARGEST_ANGLE]
+    cause = f"came within {angle:.3g}° of PCA's subspace"
+    fits_as_pca = run.metrics[metrics.TRAIN_ERROR] <= (1 + CHANGE) * run.metrics[metrics.PCA_TRAIN_ERROR]
+    lacks_directions = len(run.eigenvalues) - 1 < run.features
+    test, of_pca = (run.metrics.get(name, 0) for name in (metrics.TEST_ERROR, metrics.PCA_TEST_ERROR))
+    if run.is_tied or not (fits_as_pca and lacks_directions and test > (1 + WORSE) * of_pca > 0):
+        return Verdict("learnt", cause, badness=angle)
+    cause += (
+        f", but its test error is {test / of_pca - 1:.0%} above PCA's: "
+        "the encoder keeps its initial weights in the directions that the training rows lack"
+    )
+    return Verdict("learnt", cause, calm_the_encoder(run), badness=limit * test / of_pca)
 
 
 def _collapse(run: Evidence) -> tuple[str, Remedy] | None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from lae.diagnosis.verdicts import GOOD
 from lae.text import counted
 from multirun_analysis.formats import span
 from multirun_analysis.outcomes import Outcomes
@@ -34,7 +33,7 @@ def learnt(outcomes: Outcomes) -> Iterator[str]:
 
 def faults(outcomes: Outcomes) -> Iterator[str]:
     """Give the cause and the remedy for the configurations that fell short."""
-    faulty = {name: verdict for name, verdict in outcomes.by_name.items() if verdict.name not in GOOD}
+    faulty = {name: verdict for name, verdict in outcomes.by_name.items() if not verdict.is_all_well}
     explained = list(faulty)
     if len(faulty) > MOST_EXPLAINED:  # the first of each verdict
         explained = list({verdict.name: name for name, verdict in reversed(faulty.items())}.values())[::-1]

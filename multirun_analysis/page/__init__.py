@@ -13,7 +13,6 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
-from lae.diagnosis.verdicts import GOOD
 from lae.metrics import title
 from lae.tracking import names
 from lae.tracking.store import StoredRun
@@ -109,7 +108,7 @@ def _configurations(report: Report) -> Iterator[tuple[str, _Configuration]]:
             page = names.run_page(results.stored[run_id].experiment_id, run_id) if run_id else ""
             listed.append((seed, status, run_id, page))
         look = report.key.looks[name]
-        is_good = verdict is not None and verdict.name in GOOD
+        is_good = verdict is not None and verdict.is_all_well
         yield name, _Configuration(look["gid"], look["color"], is_good, f"{cause[0].upper()}{cause[1:]}.", listed)
 
 
