@@ -33,7 +33,7 @@ TABLES = {
 @pytest.mark.parametrize("name", TABLES)
 def test_a_linear_model_ends_within_a_degree_of_pca(name):
     rows, k = TABLES[name]
-    line = f"{bare(rows)} 'dataset.keep={list(range(rows.shape[1]))}' k={k} architecture=tied,untied_bias"
+    line = f"{bare(rows)} 'dataset.keep=[0,{rows.shape[1] - 1}]' k={k} architecture=tied,untied_bias"
     for run, result in zip(planned(line), train(line), strict=True):
         axes = PCA(k, svd_solver="full").fit(rows[run.data.train.positions]).components_.T
         decoder = from_npz(result.files["diagnostics.npz"])["decoder"]

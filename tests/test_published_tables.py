@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 import scipy.io
 from helpers import cli, planned, table
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from lae.data.files import File
@@ -99,6 +101,9 @@ AS_CLEAN = {
     "a title with a word for each column": lambda: around("Plots by the river", with_towns()),
     "a title and a footnote with numbers": lambda: around("Table 1. Plots in 1973", with_towns(), "Source: us, 1974."),
     "aligned units": lambda: save(with_towns(f"{'(cm)':>28}{'(kg)':>11}{'(%)':>11}")),
+    "a header without padding": lambda: around(
+        " ".join(CLEAN), CLEAN.to_string(header=False, index=False, col_space=9)
+    ),
     "a subheading": lambda: save(with_towns("North")),
     "statistics below": lambda: save(pd.concat([CLEAN.set_axis(NAMES), CLEAN.agg(["mean", "std"])]).to_csv()),
     "a Parquet folder": parquet_folder,
@@ -111,6 +116,19 @@ def test_it_is_read_as_the_clean_table(kind):
     source = File(AS_CLEAN[kind]()).read()
     np.testing.assert_array_equal(source.values, CLEAN)
     assert source.names == tuple(CLEAN)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([None, 14]), st.sampled_from(["", "Results", "Table 1. Those of 2019\n"]))
+def test_any_table_that_pandas_prints_keeps_its_rows(seed, col_space, title):
+    rng = np.random.default_rng(seed)
+    numbers = pd.DataFrame(
+        np.round(rng.standard_t(2, (30, 5)) * 10.0 ** rng.integers(0, 4, 5), 2), columns=list("abcde")
+    )
+    towns = rng.choice(["Ulm", "Bad Ems", "Frankfurt am Main"], 30)
+    text = pd.DataFrame({"town": towns}).join(numbers).to_string(index=False, col_space=col_space)
+    source = File(around(title, text, "Source: our own work, 2020.")).read()
+    np.testing.assert_array_equal(source.values, numbers)
+    assert (source.names, source.labels.tolist()) == (tuple(numbers), towns.tolist())
 
 
 def test_text_is_the_label_or_the_row_names_or_is_left_out():

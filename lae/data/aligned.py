@@ -1,5 +1,6 @@
 """Text whose cells are parted by spaces. Where its columns line up, a cell may hold spaces itself, or be blank."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,29 +19,27 @@ class Alignment:
     """What the first lines show of a table with such cells."""
 
     most_numbers: int  # in a line
-    gaps: tuple[tuple[int, int], ...] = ()  # where every row is blank between two columns. None if they do not line up
+    is_padded: bool = False  # whether most rows have two spaces together
+    gaps: tuple[tuple[int, int], ...] = ()  # where all the rows are blank between two columns, if they line up
     has_text: bool = False
     joins_words: bool = False  # whether words with one space between them are one cell, though nothing lines up
 
     @classmethod
     def of(cls, lines: Sequence[str]) -> Self:
         counts = [sum(map(is_number, line.split())) for line in lines]
-        ragged = cls(max(counts, default=0))
-        rows = [line for line, count in zip(lines, counts, strict=True) if count and 2 * count >= ragged.most_numbers]
+        most = max(counts, default=0)
+        rows = [line for line, count in zip(lines, counts, strict=True) if count and 2 * count >= most]
+        ragged = cls(most, is_padded=2 * sum("  " in row for row in rows) > len(rows))
         rows = [row for row in rows if not ragged.is_prose(row)]
-        padded = [row for row in rows if "  " in row]
-        is_padded = 2 * len(padded) > len(rows)
-        if is_padded:  # the others are titles or footnotes
-            rows = padded
         if len(rows) < FEWEST_ROWS or any('"' in row or "\t" in row for row in rows):
             return ragged
 
         has_text = any(is_word(cell) for row in rows for cell in row.split())
-        lined_up = cls(ragged.most_numbers, _gaps(rows), has_text)
+        lined_up = replace(ragged, gaps=_gaps(rows), has_text=has_text)
         lengths = {len(row.split()) for row in rows}
         if len(lengths) == 1:
-            return lined_up if is_padded and lengths == {lined_up.width} else ragged
-        if is_padded and all(map(lined_up.by_position, rows)):
+            return lined_up if ragged.is_padded and lengths == {lined_up.width} else ragged
+        if ragged.is_padded and all(map(lined_up.by_position, rows)):
             return lined_up
         return replace(ragged, joins_words=len({len(NAME.sub("name", row).split()) for row in rows}) == 1)
 
@@ -50,14 +49,14 @@ class Alignment:
 
     def by_position(self, line: str) -> list[str] | None:
         """A line's cells, if it keeps to the columns and fills more than one."""
-        if not self.gaps or '"' in line:
+        if not self.gaps or '"' in line or ("  " not in line and self.is_prose(line)):
             return None
         padded = line.ljust(self.gaps[-1][1])
         cuts = [padded.find(" " * min(2, stop - start), start, stop) for start, stop in self.gaps]
         if 2 * cuts.count(-1) > len(cuts):  # a long name may leave one space, but a sentence leaves no more anywhere
             return None
         cuts = [padded.find(" ", *gap) if cut < 0 else cut for cut, gap in zip(cuts, self.gaps, strict=True)]
-        if -1 in cuts or "  " not in line.strip():
+        if -1 in cuts:
             return None
         cells = [padded[start:stop].strip() for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
         is_sound = all(" " not in cell or _is_one_text(cell) for cell in cells)
@@ -72,11 +71,15 @@ class Alignment:
     def is_prose(self, line: str) -> bool:
         """Whether a line reads as a sentence. It may hold a year, but lacks a row's numbers or its padding."""
         cells = line.split()
-        numbers = sum(map(is_number, cells))
+        places = [place for place, cell in enumerate(cells) if is_number(cell)]
         words = sum(map(is_word, cells))
-        has_missing_cells = numbers + words < len(cells)
-        is_unlike_a_row = 2 * numbers < self.most_numbers or (bool(self.gaps) and "  " not in line)
-        return is_unlike_a_row and words > max(1, numbers) and not has_missing_cells
+        if words <= max(1, len(places)) or len(places) + words < len(cells):  # the rest mark missing cells
+            return False
+        if 2 * len(places) < self.most_numbers:
+            return True
+        # The widest row has no padding either, but its numbers stand together.
+        is_scattered = not places or len(places) < self.most_numbers or places[-1] - places[0] >= len(places)
+        return self.is_padded and "  " not in line and is_scattered
 
     def is_remark(self, line: str) -> bool:
         """Whether it is prose that does not keep to the columns."""
@@ -96,7 +99,17 @@ class Alignment:
 def _gaps(rows: Sequence[str]) -> tuple[tuple[int, int], ...]:
     letters = np.array(rows).view(np.uint32).reshape(len(rows), -1)
     outline = "".join(np.where((letters > ord(" ")).any(axis=0), "x", " "))
-    return tuple(gap.span() for gap in re.finditer(r"(?<=x) +(?=x)", outline))
+    columns = [slice(*column.span()) for column in re.finditer("x+", outline)]
+    pairs = itertools.pairwise(columns)
+    return tuple((left.stop, right.start) for left, right in pairs if not _are_one_column(rows, left, right))
+
+
+def _are_one_column(rows: Sequence[str], left: slice, right: slice) -> bool:
+    """Whether the space between them lies within the longer names, which happen to have it at one place."""
+    if right.start - left.stop > 1:
+        return False
+    sides = [[row[side].strip() for row in rows] for side in (left, right)]
+    return all(any(map(is_word, cells)) for cells in sides) and not all(map(all, sides))
 
 
 def _is_one_text(cell: str) -> bool:

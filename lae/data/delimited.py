@@ -80,11 +80,14 @@ def _parse(
 
 def _aligned_lines(block: str, alignment: Alignment, width: int, remarks: list[str]) -> Iterator[str]:
     """The lines with single spaces. Sentences among them go to `remarks`."""
+    is_first = True  # which may be a header, with or without padding
     for line in block.split("\n"):
-        if len(line.split()) != width and alignment.is_remark(line):
+        is_like_the_rows = is_first or "  " in line or not alignment.is_padded
+        if not (is_like_the_rows and len(line.split()) == width) and alignment.is_remark(line):
             remarks.append(line)
         else:
             yield alignment.single_spaced(line)
+        is_first = is_first and not layout.has_text(line)
 
 
 def _parse_block(block: str, sample: Sample, types: dict[int, pa.DataType], remarks: list[str]) -> Batch:

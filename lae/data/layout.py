@@ -40,13 +40,13 @@ def find_layout(text: str) -> tuple[Sample, list[str] | None, int]:
     sample = _best_sample(lines)
     above = [position for position in range(sample.start) if has_text(lines[position])]
     # A line of one cell may stand between the header and the rows, as a subheading or an index's name does.
-    header = next(
-        (position for position in reversed(above) if sample.width < 3 or len(sample.rows[position]) > 1), None
-    )
+    may_be_headers = [position for position in above if sample.width < 3 or len(sample.rows[position]) > 1]
+    header = max(may_be_headers, default=None)
     names = None if header is None else _uneven_header(lines[header], sample)
     titles = [position for position in above if not names or position != header]
     for position in titles:
-        if _looks_like_a_row(sample.rows[position], sample.width, lines[position]):
+        is_prose = sample.alignment and sample.alignment.is_prose(lines[position])
+        if not is_prose and _looks_like_a_row(sample.rows[position], sample.width, lines[position]):
             raise uneven_line(lines[position], len(sample.rows[position]), sample.width)
     return sample, names, len(titles)
 
@@ -83,12 +83,18 @@ def _sample(lines: list[str], delimiter: str) -> Sample:
     with_numbers = (position for position in filled if fits[position] and numbers[position])
     first_row = next((at for at in with_numbers if not (alignment and alignment.is_prose(lines[at]))), 0)
     above = [position for position in filled if position < first_row]
-    if alignment and (placed := [position for position in above if alignment.by_position(lines[position])]):
-        for position in range(placed[0]):  # a title, even if it has a word for each column
-            fits[position] = False
+    if alignment:  # a title may have a word for each column
+        headers = [at for at in above if alignment.by_position(lines[at]) or _is_set_apart(lines, at, fits[at])]
+        first_header = min(headers, default=0)
+        fits[:first_header] = [False] * first_header
     start = max((position + 1 for position in above if not fits[position]), default=0)
     is_even = all(fits[at] for at in filled if at >= start or _looks_like_a_row(rows[at], width, lines[at]))
     return Sample(delimiter, alignment, rows, width, start, total, is_even)
+
+
+def _is_set_apart(lines: list[str], position: int, fits: bool) -> bool:
+    """Whether a line that `fits` the table stands below an empty one, and right above another."""
+    return fits and position > 0 and not lines[position - 1].strip() and bool(lines[position + 1].strip())
 
 
 def _is_comment(line: str) -> bool:
