@@ -139,6 +139,11 @@ def test_text_is_the_label_or_the_row_names_or_is_left_out():
     assert "site (text), remarks (text)" in source.notes[-1]
 
 
+def test_south_dakota_is_no_standard_deviation():
+    assert len(File(save(CLEAN.set_axis([*NAMES[:-1], "SD"]).to_csv())).read().values) == 24
+    assert len(File(save(CLEAN.set_axis([*NAMES[:-2], "Mean", "SD"]).to_csv())).read().values) == 22
+
+
 def test_a_repeated_name_is_numbered_and_a_sorted_feature_stays():
     assert File(save("sst,anom,wind,anom\n1.5,2,3,4\n2.5,1,3,5\n")).read().names == ("sst", "anom", "wind", "anom.1")
     prices = np.sort(np.random.default_rng(0).choice(5000, 24, replace=False))

@@ -86,11 +86,7 @@ def ids_and_targets(roles: Roles, numbers: Numbers) -> list[Doubt]:
         doubts += [doubt for column in unsettled if (doubt := _by_name(column, roles, numbers))]
         doubts += _outside_a_series(roles)
     else:
-        first = roles.features[0]
-        values = numbers.of(first)
-        follows_an_id = AN_ID in roles.left_out.values()
-        if first in unsettled and not follows_an_id and _is_id(values) and not _mostly(_is_id, numbers.samples(first)):
-            doubts.append(Doubt(first, "an id", f"{len(np.unique(values)):,} different whole numbers", "exclude"))
+        doubts += _leading_id(roles, numbers)
 
     is_spectrum = "0" not in roles.names and all(re.fullmatch(r"[\d.,]+", name) for name in roles.names)
     if not roles.has_sure_label and not is_spectrum:
@@ -159,6 +155,17 @@ def _outside_a_series(roles: Roles) -> list[Doubt]:
     if count < max(8, 4 * len(others)) or (has_label and stem != "#"):
         return []
     return [Doubt(column, "a target", f"named unlike {count:,} others", "label") for column in reversed(others)]
+
+
+def _leading_id(roles: Roles, numbers: Numbers) -> list[Doubt]:
+    """Without names, the first column of numbers may be an id, unless the table has one already."""
+    first = roles.features[0]
+    if first not in roles.unsettled or AN_ID in roles.left_out.values():
+        return []
+    values = numbers.of(first)
+    if not _is_id(values) or _mostly(_is_id, numbers.samples(without=first)):
+        return []
+    return [Doubt(first, "an id", f"{len(np.unique(values)):,} different whole numbers", "exclude")]
 
 
 def _is_id(values: np.ndarray) -> bool:

@@ -183,9 +183,8 @@ def _is_header(rows: Sequence[Row], wanted: Wanted) -> tuple[bool, bool]:
     like_counts = len(first) < 8 and all(cell.isdigit() for row in rows for cell in row)
     if like_pandas:
         return True, not like_counts
-    whole_above_fractions = all(map(str.isdigit, numbered)) and not any(
-        cell.isdigit() for row in rows[1:] for cell in row
-    )
+    has_whole_below = any(cell.isdigit() for row in rows[1:] for cell in row)
+    whole_above_fractions = all(map(str.isdigit, numbered)) and not has_whole_below
     least = 3 if whole_above_fractions else 8
     is_axis = _is_ordered(first, least) and not all(_is_ordered(row, least) for row in rows[1:])
     is_axis |= _are_years(first) and not any(map(_are_years, rows[1:]))

@@ -18,7 +18,8 @@ from lae.data.threads import map_ahead
 from lae.errors import LaeError
 from lae.text import counted
 
-SUMMARIES = ("total", "totals", "sum", "mean", "average", "median", "sd", "std", "stdev", "minimum", "maximum")
+SUMMARIES = ("total", "totals", "sum", "mean", "average", "median", "std", "stdev", "minimum", "maximum")
+LATER_SUMMARIES = ("sd", "se", "min", "max")  # on their own, these may name a place or a person
 
 
 def read_table(table: Table, wanted: Wanted) -> Source:
@@ -160,12 +161,14 @@ class _Pass:
 def _blank_footnotes(scan: Scan) -> int:
     """Mark as blank the last rows that hold no number or are named as statistics, and count them."""
 
-    def is_footnote(row: int) -> bool:
-        is_summary = scan.row_names is not None and canonical(scan.row_names[row]) in SUMMARIES
-        return is_summary or bool(np.isnan(scan.values[row]).all())
+    def is_summary(row: int) -> bool:
+        if scan.row_names is None:
+            return False
+        *earlier, name = map(canonical, scan.row_names[max(row - 4, 0) : row + 1])
+        return name in SUMMARIES or (name in LATER_SUMMARIES and not set(earlier).isdisjoint(SUMMARIES))
 
     end = len(scan.blank)
-    while end and is_footnote(end - 1):
+    while end and (is_summary(end - 1) or np.isnan(scan.values[end - 1]).all()):
         end -= 1
     if not end:
         return 0

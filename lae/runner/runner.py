@@ -94,7 +94,6 @@ class Runner:
         self._unrecorded: deque[Member] = deque()  # they ended in a launch that did not get them into the store
         self._reusable: deque[tuple[Run, StoredRun]] = deque()
         self._has_new_failure = False
-        self._began_the_store = False
         self._recorder: Recorder | None = None
         folder = self.location.state / "checkpoints" / digest(settings.tracking.experiment)
         self._checkpoints = Checkpoints(folder)
@@ -152,11 +151,7 @@ class Runner:
         self.runs += new
         self._by_identity |= {run.planned.identity: run for run in new}
         self._submitted.append(new)
-        if is_first:
-            self._began_the_store = self.location.is_new
-        if self._began_the_store and (
-            is_first or until is not None
-        ):  # nothing can be reused, so training need not wait
+        if is_first and self.location.is_new:  # nothing can be reused, so training need not wait for MLflow to start
             self._queue(new)
         return [self._by_identity[run.planned.identity] for run in planned]
 
