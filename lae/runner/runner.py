@@ -94,6 +94,7 @@ class Runner:
         self._unrecorded: deque[Member] = deque()  # they ended in a launch that did not get them into the store
         self._reusable: deque[tuple[Run, StoredRun]] = deque()
         self._has_new_failure = False
+        self._store_was_new = False
         self._recorder: Recorder | None = None
         folder = self.location.state / "checkpoints" / digest(settings.tracking.experiment)
         self._checkpoints = Checkpoints(folder)
@@ -151,7 +152,10 @@ class Runner:
         self.runs += new
         self._by_identity |= {run.planned.identity: run for run in new}
         self._submitted.append(new)
-        if is_first and self.location.is_new:  # nothing can be reused, so training need not wait for MLflow to start
+        if is_first:
+            self._store_was_new = self.location.is_new
+        # Then nothing can be reused, so neither the first runs nor a search's later trials need wait for the store.
+        if self._store_was_new and (is_first or until is not None):
             self._queue(new)
         return [self._by_identity[run.planned.identity] for run in planned]
 

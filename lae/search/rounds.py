@@ -60,7 +60,8 @@ class Rounds:
             count = min(ROUND, self._options.trials - start)
             asked = [(study, study.ask()) for study in self.studies for _ in range(count)]
             entries, sources = self._plan(asked, is_first=start == 0)
-            yield from self._train(entries)
+            is_last = start + count == self._options.trials
+            yield from self._train(entries, backlog=0 if is_last else len(asked))
             if runner.settings.dry_run:
                 return
             for (study, trial), source in zip(asked, sources, strict=True):
@@ -109,8 +110,11 @@ class Rounds:
             raise LaeError(f"search.metric={self._options.metric}: a run with these settings does not log that")
         return spec
 
-    def _train(self, entries: list[_Entry]) -> Iterator[Event]:
-        """Take a round's trials from rung to rung, until each has ended."""
+    def _train(self, entries: list[_Entry], backlog: int) -> Iterator[Event]:
+        """Take a round's trials from rung to rung, until each has ended.
+
+        Up to `backlog` pruned trials wait for a worker to be idle before they go into the store.
+        """
         runner = self._runner
         if not self._first_rung and entries:
             self._first_rung = max(1, round(FIRST_RUNG * min(entry.run.spec.epochs for entry in entries)))
@@ -121,8 +125,7 @@ class Rounds:
         rung = 0
         while going:
             for event in self._quiet_events():
-                is_behind = len(self._to_prune) > ROUND * len(self.studies)
-                if isinstance(event, Waiting) and self._to_prune and (runner.has_idle_worker or is_behind):
+                if isinstance(event, Waiting) and len(self._to_prune) > (0 if runner.has_idle_worker else backlog):
                     self._prune_one()
                 yield event
             if runner.settings.dry_run:
