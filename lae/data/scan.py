@@ -19,7 +19,8 @@ from lae.errors import LaeError
 from lae.text import counted
 
 SUMMARIES = ("total", "totals", "sum", "mean", "average", "median", "std", "stdev", "minimum", "maximum")
-LATER_SUMMARIES = ("sd", "se", "min", "max")  # on their own, these may name a place or a person
+# These count as statistics only below one of those, since "SD" may be South Dakota and "Max" a person.
+LATER_SUMMARIES = ("sd", "se", "min", "max")
 
 
 def read_table(table: Table, wanted: Wanted) -> Source:
